@@ -1,0 +1,1 @@
+"""Model calls: seen, replayed, metered and paced."""

@@ -1,0 +1,38 @@
+"""What a suite says about its models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """US dollars per million tokens. Cached input costs the same as input unless given."""
+
+    input: float
+    output: float
+    cached_input: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What a task spent out of sight. Return it as `(output, Usage(...))`.
+
+    `input_tokens` includes the cached ones, and `output_tokens` the reasoning ones.
+    """
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    model: str | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Models:
+    """`endpoints` are base URLs that serve a bare model, so that their replies may be replayed."""
+
+    endpoints: Sequence[str] = ()
+    prices: Mapping[str, Price] = field(default_factory=dict)
+    requests_per_minute: float | None = None
+    tokens_per_minute: float | None = None

@@ -1,0 +1,1 @@
+"""The gate: from two runs' samples to a verdict."""

@@ -1,0 +1,1 @@
+"""The steps of the pipelines. Each also works as a plain function."""
