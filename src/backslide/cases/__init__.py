@@ -1,0 +1,1 @@
+"""Case files: reading them, choosing among them, and keeping them honest."""

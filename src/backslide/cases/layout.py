@@ -1,0 +1,191 @@
+"""What each column means, and how a record becomes the parts of a case."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from backslide.cases import checks
+from backslide.cases.problems import shown
+from backslide.cases.read_json import parse_json
+from backslide.cases.signature import Signature
+from backslide.cases.source import plain_name
+from backslide.cases.values import Kind, as_conversation, as_flag, as_label
+
+#: A case's plain fields, inputs, expect and metadata.
+Parts = tuple[dict[str, Any], dict[str, Any], dict[str, Any], dict[str, Any]]
+FIELDS, INPUTS, EXPECT, METADATA = range(4)
+_SECTIONS = {"inputs": INPUTS, "vars": INPUTS, "expect": EXPECT, "metadata": METADATA}
+_LABELS = ("id", "category", "difficulty")
+_FLAGS = {"holdout": "holdout", "hold_out": "holdout", "must_pass": "must_pass", "mustpass": "must_pass"}
+_CHECKS = {
+    "checks": checks.parse_checks,
+    "assert": checks.parse_checks,
+    "evaluators": checks.parse_evaluators,
+}
+_PROMPTFOO_CHECK = re.compile(r"__expected\d*")
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Where a column goes. With no name, it is an object whose keys go there."""
+
+    section: int
+    name: str | None
+    convert: Callable[[Any], Any] | None = None
+
+
+class Layout:
+    """`columns` maps a file's column to the name that it should have had."""
+
+    def __init__(self, signature: Signature, columns: Mapping[str, str], types: Mapping[str, Any]) -> None:
+        self.signature = signature
+        self.columns = {plain_name(column): name for column, name in columns.items()}
+        self.unused_columns = {plain_name(column): column for column in columns}
+        self.kinds = {(INPUTS, name): Kind(kind) for name, kind in signature.annotations.items()}
+        for column, kind in types.items():
+            section, name = self._typed_column(column)
+            self.kinds[section, name] = Kind(kind)
+        self.attachments = [
+            name for (section, name), kind in self.kinds.items() if kind.attachment and section == INPUTS
+        ]
+
+    def role(self, column: str) -> str | None:
+        """The field or section that a column fills, or None for plain metadata."""
+        targets = self._targets(column)
+        if not targets:
+            return "metadata" if plain_name(column) in self.columns else None
+        first = targets[0]
+        if first.section == FIELDS or first.name == "checks":
+            return first.name
+        return ("inputs", "expect", "metadata")[first.section - 1]
+
+    def wants_text(self, column: str) -> bool:
+        for target in self._targets(column):
+            kind = self.kinds.get((target.section, target.name or ""))
+            return kind.takes_text if kind else target.section in (FIELDS, EXPECT)
+        return plain_name(column) in ("output", "value", "target", "ideal")
+
+    def plan(self, columns: tuple[str, ...]) -> list[tuple[str, Target]]:
+        """Other tools' names count only in a record of that tool's shape, and never over our own."""
+        names = {plain_name(column) for column in columns}
+        roles = set(map(self.role, columns))
+        promptfoo = any(map(_PROMPTFOO_CHECK.fullmatch, names))
+        steps = []
+        for column in columns:
+            name = plain_name(column)
+            self.unused_columns.pop(name, None)
+            targets = self._targets(column)
+            if not targets and promptfoo and self.signature.takes_any and not name.startswith("__"):
+                targets = [Target(INPUTS, column.strip())]
+            if not targets:
+                targets = [Target(METADATA, plain_name(self.columns.get(name, name)))]
+                if name in ("target", "ideal") and "input" in names and "expect" not in roles:
+                    targets.append(Target(EXPECT, "output"))
+                if name == "name" and "inputs" in names and "id" not in roles:
+                    targets = [Target(FIELDS, "id", as_label)]
+            steps += [(column, target) for target in targets]
+        return steps
+
+    def _typed_column(self, column: str) -> tuple[int, str]:
+        for target in self._targets(column):
+            if target.name and target.section != FIELDS:
+                return target.section, target.name
+        return (INPUTS, column) if self.signature.takes_any else (METADATA, plain_name(column))
+
+    def _targets(self, column: str) -> list[Target]:
+        column = self.columns.get(plain_name(column), column).strip()
+        name = plain_name(column)
+        parameter = self.signature.parameter(column)
+        also = [Target(INPUTS, parameter)] if parameter else []
+        if name in _LABELS:
+            return [Target(FIELDS, name, as_label), *also]
+        if flag := _FLAGS.get(name.replace("-", "_")):
+            return [Target(FIELDS, flag, as_flag), *also]
+        if name in ("expected", "expected_output"):
+            return [Target(EXPECT, "output"), *also]
+        if name == "input":
+            return also or [Target(INPUTS, self.signature.only)]
+        if also and name != "inputs":
+            return also
+        if name in _SECTIONS:
+            return [Target(_SECTIONS[name], None)]
+        if name in _CHECKS:
+            return [Target(EXPECT, "checks", _CHECKS[name])]
+        if _PROMPTFOO_CHECK.fullmatch(name):
+            return [Target(EXPECT, "checks", checks.parse_expected_cell)]
+        if name.startswith("__metadata:"):
+            key = name.removeprefix("__metadata:")
+            return [Target(METADATA, key.removesuffix("[]"), checks.parse_tags if "[]" in key else None)]
+        prefix, _, key = column.partition(".")
+        if key and plain_name(prefix) in _SECTIONS:
+            return [self._inner(_SECTIONS[plain_name(prefix)], key.strip(), header=True)]
+        return []
+
+    def _inner(self, section: int, key: str, header: bool = False) -> Target:
+        """A key of `inputs`, `expect` or `metadata`."""
+        name = plain_name(key)
+        if section == INPUTS:
+            only = self.signature.only if name == "input" else None
+            return Target(INPUTS, self.signature.parameter(key) or only or (name if header else key))
+        if section == EXPECT and name == "checks":
+            return Target(EXPECT, name, checks.parse_checks)
+        return Target(section, name if header or name in ("output", "bug") else key)
+
+    def split(self, record: dict[str, Any], plan: list[tuple[str, Target]], cells: bool) -> Parts:
+        """Raises an ExceptionGroup of ValueErrors, one for each bad value."""
+        parts: Parts = ({}, {}, {}, {})
+        errors = []
+        for column, target in plan:
+            try:
+                self._put(parts, target, record[column], cells)
+            except ValueError as error:
+                errors.append(ValueError(f'in "{column}", {error}'))
+        if errors:
+            raise ExceptionGroup("bad values", errors)
+        return parts
+
+    def _put(self, parts: Parts, target: Target, value: Any, cells: bool) -> None:
+        section, name = target.section, target.name
+        blank = value is None or (cells and not value.strip())
+        if blank and (section != INPUTS or name is None or (cells and self._may_omit(name, value))):
+            return
+        if name is None:
+            for key, item in self._object(section, value, cells).items():
+                inner = self._inner(section, key)
+                if item is None and section != INPUTS and inner.convert is None:
+                    parts[section].setdefault(inner.name or key, None)
+                else:
+                    self._put(parts, inner, item, cells=False)
+            return
+        if target.convert:
+            value = target.convert(value)
+        elif kind := self.kinds.get((section, name)):
+            value = value if kind.attachment else kind.stored(value)
+        elif cells and section == INPUTS:
+            value = as_conversation(value)
+        if section == EXPECT and name == "checks":
+            if value:
+                parts[EXPECT].setdefault(name, []).extend(value)
+        elif (kept := parts[section].setdefault(name, value)) is not value and kept != value:
+            raise ValueError(f'{shown(value)} is a second value for "{name}", after {shown(kept)}. Keep one.')
+
+    def _may_omit(self, name: str, value: str) -> bool:
+        """An empty cell leaves a parameter at its default. A required one gets the empty text."""
+        return not value and name in self.signature.names and name not in self.signature.required
+
+    def _object(self, section: int, value: Any, cells: bool) -> dict[str, Any]:
+        if isinstance(value, str) and value.lstrip().startswith("{") and (cells or section != INPUTS):
+            try:
+                value = parse_json(value)
+            except ValueError as error:
+                raise ValueError(f"{shown(value)} is not JSON ({error}). Write it as JSON.") from None
+        if section == INPUTS and (not isinstance(value, dict) or self._is_whole_input(value)):
+            return {self.signature.only: value}
+        if isinstance(value, dict):
+            return value
+        return {"output" if section == EXPECT else "metadata": value}
+
+    def _is_whole_input(self, value: dict[str, Any]) -> bool:
+        """pydantic-evals passes `inputs` as one argument."""
+        return self.signature.only == "inputs" and list(value) != ["inputs"]

@@ -1,0 +1,102 @@
+"""Load and check cases, from files, a frame or `Case` objects."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from backslide.case import Case
+from backslide.cases.dataset import Dataset
+from backslide.cases.layout import Layout
+from backslide.cases.problems import Problems, shown
+from backslide.cases.read import find_files, read_file, read_frame
+from backslide.cases.rows import Rows
+from backslide.cases.schema import REPEATED, violations
+from backslide.cases.signature import Signature
+from backslide.cases.source import Source
+from backslide.errors import InputError
+
+__all__ = ["Dataset", "load_cases"]
+
+
+def load_cases(
+    source: Any,
+    *,
+    base: Path,
+    task: Callable | None = None,
+    columns: Mapping[str, str] | None = None,
+    types: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Raises one InputError that lists every problem, with its file and row.
+
+    `columns` maps a file's column to a field, as in `{"text": "input"}`. `types` gives a column a type, over
+    the task's annotation.
+    """
+    layout = Layout(Signature(task), columns or {}, types or {})
+    dataset = Dataset(layout)
+    problems = Problems()
+    rows = Rows(dataset)
+
+    def opened(name: str, path: Path) -> Source:
+        return Source(name, path, problems, layout.role, layout.wants_text)
+
+    if hasattr(source, "columns"):
+        frame = opened("the frame", base)
+        rows.add_records(
+            frame, read_frame(frame, source.collect() if type(source) is pl.LazyFrame else source)
+        )
+    else:
+        items = _items(source)
+        paths = [item for item in items if isinstance(item, str | os.PathLike)]
+        dataset.files = find_files(paths, base, problems)
+        for path in dataset.files:
+            file = opened(
+                os.path.relpath(path, base) if path.is_relative_to(base.absolute()) else str(path), path
+            )
+            rows.add_records(file, read_file(file))
+        if len(paths) < len(items):
+            listed = opened("the list of cases", base)
+            listed.unit = "item"
+            others = [(n, item) for n, item in enumerate(items, 1) if not isinstance(item, str | os.PathLike)]
+            if all(isinstance(item, Case) for _, item in others):
+                rows.add_cases(listed, others)
+            else:
+                listed.opaque = True
+                rows.add_records(listed, iter(others))
+
+    dataset.frame = rows.frame()
+    _check(dataset, problems)
+    problems.raise_any()
+    return dataset
+
+
+def _items(source: Any) -> list[Any]:
+    if isinstance(source, str | os.PathLike | Case):
+        return [source]
+    if isinstance(source, Mapping) or not hasattr(source, "__iter__"):
+        raise InputError(f"cases={shown(source)} cannot be read. Give a path, a list of Case or a frame.")
+    return list(source)
+
+
+def _check(dataset: Dataset, problems: Problems) -> None:
+    if not len(dataset) and not problems:
+        names = ", ".join(source.name for source in dataset.sources) or "the list of cases"
+        problems.add(names, "there are no cases. Add at least one, below a header if it is a table.")
+    if len(dataset) or problems:
+        for column in dataset.layout.unused_columns.values():
+            if not all(source.made for source in dataset.sources):
+                message = 'no case has this column. Map from a column to a field, as in {"text": "input"}.'
+                problems.add(f"columns={{{shown(column)}: ...}}", message)
+    first_use: dict[str, int] = {}
+    for row, cause in violations(dataset.frame):
+        source = dataset.source_of(row)
+        if cause == REPEATED:
+            case_id = dataset.frame["case_id"][row]
+            first = first_use.setdefault(case_id, row)
+            if first == row:
+                continue
+            where = dataset.where(first).removeprefix(f"{source.name}, ")
+            cause = f"the id {shown(case_id)} is already used in {where}. Give each case its own id."
+        source.problem(dataset.places[row], cause)

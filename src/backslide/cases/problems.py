@@ -1,0 +1,50 @@
+"""Everything that is wrong with some files, gathered into one error."""
+
+from backslide.cases.limits import MAX_PROBLEMS
+from backslide.errors import InputError
+
+Place = int | str
+_SHOWN = 100
+_PLACES_SHOWN = 20
+
+
+class Problems:
+    """The same problem in many rows is told once, with the rows."""
+
+    def __init__(self) -> None:
+        self._places: dict[tuple[str, str, str], list[Place]] = {}
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, source: str, message: str, unit: str = "", place: Place | None = None) -> None:
+        places = self._places.setdefault((source, unit, message), [])
+        if place is not None:
+            places.append(place)
+        self._count += 1
+        if self._count >= MAX_PROBLEMS:
+            self.raise_any()
+
+    def raise_any(self) -> None:
+        if not self._count:
+            return
+        lines = [_line(*key, places) for key, places in list(self._places.items())[:_SHOWN]]
+        if len(self._places) > _SHOWN:
+            lines.append(f"... and {len(self._places) - _SHOWN:,} more problems.")
+        if self._count >= MAX_PROBLEMS:
+            lines.append(f"Stopped reading after {MAX_PROBLEMS:,} problems.")
+        raise InputError("\n".join(lines))
+
+
+def shown(value: object) -> str:
+    """A value as a message quotes it."""
+    text = " ".join(str(value)[:200].split())
+    return f'"{text[:57]}..."' if len(text) > 60 else f'"{text}"'
+
+
+def _line(source: str, unit: str, message: str, places: list[Place]) -> str:
+    where = "".join(f", {unit} {place}" for place in places[:_PLACES_SHOWN])
+    if len(places) > _PLACES_SHOWN:
+        where += f" and {len(places) - _PLACES_SHOWN:,} more"
+    return f"{source}{where}: {message}"

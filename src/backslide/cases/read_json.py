@@ -1,0 +1,118 @@
+"""JSON and JSON Lines as records."""
+
+import json
+from typing import Any
+
+import orjson
+
+from backslide.cases.limits import MAX_DEPTH
+from backslide.cases.problems import shown
+from backslide.cases.source import Records, Source, Unreadable, open_text, plain_name
+
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep. Flatten it."
+_LIST_KEYS = ("cases", "tests", "data")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+
+
+def parse_json(text: str) -> Any:
+    """Like `json.loads`, but NaN (as pandas writes a blank) is null, and a huge integer keeps its digits."""
+    try:
+        return json.loads(text, parse_int=whole_number, parse_constant=_constant, object_pairs_hook=_object)
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+
+
+def whole_number(digits: str) -> int | str:
+    """Past 64 bits a number stays text, which other tools can store without rounding it."""
+    return int(digits) if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64 else digits
+
+
+def read_jsonl(source: Source) -> Records:
+    number = 0
+    with open_text(source.path) as file:
+        while lines := file.readlines(1 << 20):
+            # orjson is several times quicker, but it rounds integers past 64 bits.
+            long_digits = b"0" * 19 in "".join(lines).encode().translate(_DIGITS_AS_ZEROS)
+            parse = parse_json if long_digits else orjson.loads
+            for line in lines:
+                number += 1
+                try:
+                    record = parse(line)
+                except ValueError:
+                    line = line.strip().lstrip("\ufeff")
+                    if not line:
+                        continue
+                    if number == 1 and line[0] in "[{" and (line[0] == "[" or len(line) == 1):
+                        yield from _read_document(source)
+                        return
+                    try:
+                        record = parse_json(line)
+                    except ValueError as error:
+                        source.problem(number, _cause(error, "Write one JSON object on each line."))
+                        continue
+                if number == 1 and isinstance(record, list):
+                    yield from _read_document(source)
+                    return
+                yield number, record
+
+
+def read_json(source: Source) -> Records:
+    """A `.json` file whose first line is a whole object, with more to follow, is JSON Lines."""
+    with open_text(source.path) as file:
+        lines = filter(None, map(str.strip, file))
+        first, second = next(lines, ""), next(lines, "")
+    if not first or (first[0] == "{" and first[-1] == "}" and second.startswith("{")):
+        return read_jsonl(source)
+    return _read_document(source)
+
+
+def case_list(source: Source, document: Any) -> list[Any]:
+    """A document is a list of cases, an object that holds one, or a single case."""
+    if isinstance(document, list):
+        return document
+    if isinstance(document, dict):
+        keys = {plain_name(key): key for key in document}
+        single = any(map(source.role, document.keys() - {"evaluators"}))
+        for name in _LIST_KEYS:
+            if name in keys and (name == "cases" or not single):
+                if not isinstance(document[keys[name]], list):
+                    raise Unreadable(f'"{name}" is not a list. Write it as a list of cases.')
+                source.shared = {key: value for key, value in document.items() if key != keys[name]}
+                return document[keys[name]]
+        if single:
+            return [document]
+    raise Unreadable(f'it holds {shown(document)}, not cases. Write a list of cases, or one under "cases".')
+
+
+def _read_document(source: Source) -> Records:
+    with open_text(source.path) as file:
+        text = file.read()
+    try:
+        document = parse_json(text)
+    except ValueError as error:
+        raise Unreadable(_cause(error, "Mend it there."), getattr(error, "lineno", None)) from None
+    source.unit = "case"
+    yield from enumerate(case_list(source, document), 1)
+
+
+def _cause(error: ValueError, fix: str) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    near = shown(error.doc[max(0, error.pos - 20) : error.pos + 20])
+    return (
+        f"this is not JSON ({error.msg}, column {error.colno}, near {near}). {fix} "
+        "JSON has straight double quotes, no comments and no trailing commas."
+    )
+
+
+def _constant(name: str) -> str | None:
+    return None if name == "NaN" else name
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        for key, value in pairs:
+            if result[key] != value:
+                raise ValueError(f"the key {shown(key)} has two values. Keep one.")
+    return result

@@ -1,0 +1,97 @@
+"""Choose the cases of a run."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from backslide.errors import InputError
+from backslide.jsontext import digest
+
+if TYPE_CHECKING:
+    import polars as pl
+
+SMOKE_LEAST, SMOKE_MOST = 30, 60
+_SMOKE_A_CATEGORY = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """A case must match each filter that is given. `smoke` then thins out what matched."""
+
+    smoke: bool = False
+    categories: tuple[str, ...] = ()
+    difficulties: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+    holdout: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("categories", "difficulties", "ids"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given or ()))
+
+    @property
+    def partial(self) -> bool:
+        """Whether it may leave out cases other than the hold-out."""
+        return bool(self.smoke or self.categories or self.difficulties or self.ids)
+
+
+def select(frame: pl.DataFrame, selection: Selection) -> pl.Series:
+    """The positions of the chosen cases, in order."""
+    import polars as pl
+
+    chosen = frame.with_row_index("row")
+    filters = (
+        ("category", "category", selection.categories),
+        ("difficulty", "difficulty", selection.difficulties),
+        ("case_id", "id", selection.ids),
+    )
+    for column, word, wanted in filters:
+        if wanted:
+            _check_names(word, wanted, frame[column].drop_nulls().unique().sort().to_list())
+            chosen = chosen.filter(pl.col(column).is_in(wanted))
+    if chosen.is_empty():
+        raise InputError("No case matches all of the filters together. Leave one out.")
+    if not selection.holdout:
+        visible = chosen.filter(~pl.col("holdout"))
+        if visible.is_empty() or (selection.ids and visible.height < chosen.height):
+            raise InputError("The selection names cases in the hold-out. Add --holdout to run them.")
+        chosen = visible
+    return _smoke(chosen) if selection.smoke else chosen["row"]
+
+
+def draw_order(case_ids: pl.Series, purpose: str) -> pl.Series:
+    """A shuffle that depends on each id alone, so a case keeps its rank as others come and go."""
+    import polars as pl
+
+    return pl.Series("draw", [digest(f"{purpose}:{case_id}".encode()) for case_id in case_ids], pl.String)
+
+
+def _smoke(cases: pl.DataFrame) -> pl.Series:
+    """Bugs and must-pass cases, then a case from each category in turn. Covering those outranks the size."""
+    import polars as pl
+
+    pinned = pl.col("bug") | pl.col("must_pass")
+    ranked = (
+        cases.with_columns(draw_order(cases["case_id"], "smoke"), pinned=pinned)
+        .sort("pinned", "draw", descending=[True, False])
+        .with_columns(turn=pl.int_range(pl.len()).over("category"))
+        .with_columns(needed=pinned | (pl.col("turn") == 0))
+        .sort("needed", "turn", "draw", descending=[True, False, False])
+    )
+    usual = min(max(_SMOKE_A_CATEGORY * cases["category"].n_unique(), SMOKE_LEAST), SMOKE_MOST)
+    return ranked["row"].head(max(usual, int(ranked["needed"].sum()))).sort()
+
+
+def _check_names(word: str, wanted: tuple[str, ...], known: list[str]) -> None:
+    lines = []
+    for name in sorted(set(wanted).difference(known))[:10]:
+        close = difflib.get_close_matches(name, known[:5000], n=3)
+        listing = ", ".join(close or known[:10]) or "none"
+        hint = (
+            f"Did you mean {listing}?" if close else f"The suite has: {listing}{', ...' * (len(known) > 10)}."
+        )
+        lines.append(f'No case has the {word} "{name}". {hint}')
+    if lines:
+        raise InputError("\n".join(lines))
