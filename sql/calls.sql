@@ -1,0 +1,3 @@
+-- One row per model call. Hold-out cases are left out.
+create or replace view calls as
+select * exclude (holdout) from raw.calls where not holdout;

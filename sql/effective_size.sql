@@ -1,0 +1,7 @@
+-- How many independent samples a rate is worth (Kish 1965), given the variance among the cases' own rates.
+-- It is the number of cases when repeats agree, and never more than the number of samples.
+create or replace macro effective_size(rate, variance, case_count, sample_count) as
+case
+    when rate <= 0 or rate >= 1 then case_count
+    else least(sample_count, rate * (1 - rate) * case_count / greatest(variance, 1e-12))
+end;

@@ -1,0 +1,24 @@
+-- One row per comparison and category, over the paired cases. The row with a null category is the total.
+create or replace view paired_changes as
+with rates as (
+    select
+        run_id, baseline_run_id, category,
+        count(*) as paired_cases,
+        avg(baseline_rate) as baseline_mean,
+        avg(pass_rate) as paired_rate,
+        count(*) filter (pass_rate < baseline_rate) as worse,
+        count(*) filter (pass_rate > baseline_rate) as better
+    from raw.pairs
+    where compared
+    group by grouping sets ((run_id, baseline_run_id, category), (run_id, baseline_run_id))
+)
+select
+    rates.run_id, rates.baseline_run_id, rates.category, paired_cases,
+    baseline_mean as baseline_rate, paired_rate, worse, better,
+    p_value, status, coalesce(status = 'regressed', false) as regressed, deciding_drop, deciding_p
+from rates
+left join findings
+    on rates.run_id = findings.run_id
+    and rates.baseline_run_id = findings.baseline_run_id
+    and rates.category is not distinct from findings.category
+    and kind in ('overall', 'category');

@@ -1,0 +1,11 @@
+-- One row per run and sampled case, hold-out cases included. Second-look samples are left out.
+create or replace view raw.case_metrics as
+select
+    run_id, case_id, category, holdout,
+    count(*) as sample_count,
+    count(*) filter (outcome in ('pass', 'fail', 'task_error')) as scored,
+    count(*) filter (outcome = 'pass') as passes,
+    passes / nullif(scored, 0) as pass_rate
+from raw.results
+where phase = 'first'
+group by run_id, case_id, category, holdout;

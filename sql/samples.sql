@@ -1,0 +1,9 @@
+-- One row per run, case and sample. Hold-out cases are left out.
+-- The phase is 'first' or 'second_look'. Cost, bill and tokens are the task's: the judges' are in spend.
+create or replace view samples as
+select
+    run_id, case_id, category, sample, phase, outcome, output, output_type, error,
+    latency_ms, cost_usd, billed_usd, input_tokens, output_tokens, replies,
+    format_failure, wrong_refusal, wrong_compliance, escalated
+from raw.results
+where not holdout;

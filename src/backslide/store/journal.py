@@ -1,0 +1,105 @@
+"""Results on their way to Parquet.
+
+Each result is appended to a journal as it finishes, so a kill loses none. Journals become Parquet files
+as the run goes on. Those of a killed run are landed by whoever opens the store next.
+"""
+
+import errno
+import io
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from backslide.errors import InputError
+from backslide.store.files import Store, new_id
+from backslide.store.schema import TABLES
+
+MAX_BYTES = 8_000_000
+FIRST_WAIT_S, LONGEST_WAIT_S = 2.0, 120.0
+
+
+class Journal:
+    """Threads may `append` at once. Hold the run's `claim` while it is open."""
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        self._store, self._run_id = store, run_id
+        self._lock, self._landing = threading.Lock(), threading.Lock()
+        self._file: io.FileIO | None = None
+        self._size = 0
+        self._wait = FIRST_WAIT_S
+        self._due = time.monotonic() + self._wait
+
+    def append(self, lines: bytes) -> None:
+        with self._lock:
+            if self._file is None:
+                self._file = io.FileIO(self._store.journals / f"{self._run_id}.{new_id()}.jsonl", "a")
+            if self._file.write(lines) != len(lines):
+                self._file.truncate(self._size)
+                raise OSError(errno.ENOSPC, "No space left on device", self._file.name)
+            self._size += len(lines)
+        if self._size > 4 * MAX_BYTES:
+            self.land()  # Results come faster than they land: hold the writer back.
+
+    def land_if_due(self) -> None:
+        """The waits double, so that a long run shows early in SQL and still makes few files."""
+        if self._size > MAX_BYTES:
+            self.land()
+        elif time.monotonic() > self._due:
+            self.land()
+            self._wait = min(2 * self._wait, LONGEST_WAIT_S)
+            self._due = time.monotonic() + self._wait
+
+    def land(self) -> None:
+        with self._landing:
+            with self._lock:
+                file, self._file, self._size = self._file, None, 0
+            if file is not None:
+                file.close()
+                _land(self._store, Path(str(file.name)))
+
+
+def read_lines(lines: bytes) -> pl.DataFrame:
+    return pl.read_ndjson(lines, schema=TABLES["results"])
+
+
+@contextmanager
+def claim(store: Store, run_id: str) -> Iterator[None]:
+    """Be the one process that writes to a run. The claim ends with the process, however that ends."""
+    from filelock import FileLock, Timeout
+
+    store.journals.mkdir(exist_ok=True)
+    lock = FileLock(store.journals / f"{run_id}.lock", timeout=0, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Run {run_id} is still going in another process. Wait for it, or stop it.") from None
+    try:
+        for journal in sorted(store.journals.glob(f"{run_id}.*.jsonl")):
+            _land(store, journal)
+        yield
+    finally:
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()
+
+
+def recover(store: Store) -> None:
+    """Land what killed runs left behind."""
+    for run_id in {path.name.partition(".")[0] for path in store.journals.glob("*.jsonl")}:
+        try:
+            with claim(store, run_id):
+                pass
+        except (InputError, OSError):  # The run is alive, or the store is read-only.
+            continue
+
+
+def _land(store: Store, journal: Path) -> None:
+    """The part is named after the journal, so landing twice stores each result once."""
+    run_id, part, _ = journal.name.split(".")
+    content = journal.read_bytes()
+    if whole_lines := content[: content.rfind(b"\n") + 1]:
+        store.write(run_id, "results", read_lines(whole_lines), part)
+    journal.unlink()

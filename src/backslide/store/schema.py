@@ -1,0 +1,87 @@
+"""The stored tables. They are a public format: a change here needs a new version and a migration."""
+
+import polars as pl
+
+FORMAT = 1
+
+_TEXT, _FLAG, _COUNT, _REAL = pl.String(), pl.Boolean(), pl.Int64(), pl.Float64()
+_TIME = pl.Datetime("us")  # UTC
+
+
+def _all(dtype: pl.DataType, names: str) -> dict[str, pl.DataType]:
+    return dict.fromkeys(names.split(), dtype)
+
+
+def _rows(fields: dict[str, pl.DataType]) -> pl.DataType:
+    return pl.List(pl.Struct(fields))
+
+
+_FILES = _rows(_all(_TEXT, "path hash"))
+_GRADES = _rows(
+    {**_all(_TEXT, "grader source"), "passed": _FLAG, "score": _REAL, **_all(_TEXT, "reason error")}
+)
+_CALLS = _rows(
+    {
+        **_all(_TEXT, "role grader endpoint model served_model prompt_hash input_hash tools_hash"),
+        **_all(_TEXT, "params_hash prompt tools params reply tool_calls finish_reason"),
+        **_all(_COUNT, "input_tokens cached_tokens output_tokens reasoning_tokens"),
+        **_all(_REAL, "cost_usd billed_usd latency_ms waited_ms"),
+        "retries": _COUNT,
+        "replayed": _FLAG,
+        **_all(_TEXT, "recording not_kept error"),
+    }
+)
+_FINDINGS = _rows(
+    {
+        **_all(_TEXT, "kind status message category case_id measure"),
+        **_all(_REAL, "baseline_value value p_value deciding_drop deciding_p"),
+    }
+)
+# A sample's grades and calls are in its row, so that one rename publishes them together.
+_RESULTS = {
+    **_all(_TEXT, "run_id case_id category"),
+    "holdout": _FLAG,
+    "sample": _COUNT,
+    **_all(_TEXT, "phase outcome output output_type error replies"),
+    **_all(_REAL, "latency_ms cost_usd billed_usd"),
+    **_all(_COUNT, "input_tokens output_tokens"),
+    **_all(_FLAG, "format_failure wrong_refusal wrong_compliance escalated"),
+    "grades": _GRADES,
+    "calls": _CALLS,
+    "files": _FILES,
+}
+
+TABLES: dict[str, dict[str, pl.DataType]] = {
+    "starts": {
+        **_all(_TEXT, "run_id suite suite_file trigger variant parent_run_id git_commit backslide_version"),
+        **_all(_TEXT, "cases_hash graders_hash task_hash graders gate options"),
+        **_all(_FLAG, "git_dirty is_full with_holdout"),
+        "started_at": _TIME,
+        "samples_per_case": _COUNT,
+        "files": _FILES,
+    },
+    "ends": {
+        **_all(_TEXT, "run_id status message"),
+        "ended_at": _TIME,
+        "notes": pl.List(_TEXT),
+        "score_intervals": _rows({"grader": _TEXT, **_all(_REAL, "score_low score_high")}),
+    },
+    "cases": {
+        **_all(_TEXT, "run_id case_id category difficulty inputs expect metadata case_hash"),
+        **_all(_FLAG, "holdout must_pass bug adversarial selected"),
+    },
+    "results": _RESULTS,
+    "abandoned": _RESULTS,
+    "comparisons": {
+        **_all(_TEXT, "comparison_id run_id baseline_run_id verdict sensitivity details"),
+        "compared_at": _TIME,
+        **_all(_FLAG, "own second_look"),
+        "answers": _FINDINGS,
+    },
+    "tallies": {
+        **_all(_TEXT, "comparison_id run_id baseline_run_id case_id category pairing"),
+        **_all(_FLAG, "holdout bug"),
+        **_all(_COUNT, "baseline_passes baseline_scored passes scored"),
+    },
+    "peeks": {**_all(_TEXT, "run_id case_id"), "peeked_at": _TIME},
+}
