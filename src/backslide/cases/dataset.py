@@ -41,10 +41,12 @@ class Dataset:
         return [self._case(row, *values) for row, values in zip(rows, chosen.iter_rows(), strict=True)]
 
     def input_hash(self, row: int) -> str:
+        return fingerprint(self.input_identity(row))
+
+    def input_identity(self, row: int) -> dict[str, Any]:
         kept = self.objects.get(row)
-        if kept is None:
-            return fingerprint(self.identity(orjson.loads(self.frame["inputs"][row]), self.source_of(row)))
-        return fingerprint(self.identity(kept.inputs, self.source_of(row)))
+        inputs = orjson.loads(self.frame["inputs"][row]) if kept is None else kept.inputs
+        return self.identity(inputs, self.source_of(row))
 
     def source_of(self, row: int) -> Source:
         return self.sources[bisect_right(self.starts, row) - 1]

@@ -1,7 +1,7 @@
 """What each column means, and how a record becomes the parts of a case."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +46,7 @@ class Layout:
         for column, kind in types.items():
             section, name = self._typed_column(column)
             self.kinds[section, name] = Kind(kind)
+        self._plans: dict[tuple[str, ...], list[tuple[str, Target]]] = {}
         self.attachments = [
             name for (section, name), kind in self.kinds.items() if kind.attachment and section == INPUTS
         ]
@@ -68,6 +69,8 @@ class Layout:
 
     def plan(self, columns: tuple[str, ...]) -> list[tuple[str, Target]]:
         """Other tools' names count only in a record of that tool's shape, and never over our own."""
+        if columns in self._plans:
+            return self._plans[columns]
         names = {plain_name(column) for column in columns}
         roles = set(map(self.role, columns))
         promptfoo = any(map(_PROMPTFOO_CHECK.fullmatch, names))
@@ -85,6 +88,7 @@ class Layout:
                 if name == "name" and "inputs" in names and "id" not in roles:
                     targets = [Target(FIELDS, "id", as_label)]
             steps += [(column, target) for target in targets]
+        self._plans[columns] = steps
         return steps
 
     def _typed_column(self, column: str) -> tuple[int, str]:
@@ -119,10 +123,10 @@ class Layout:
             return [Target(METADATA, key.removesuffix("[]"), checks.parse_tags if "[]" in key else None)]
         prefix, _, key = column.partition(".")
         if key and plain_name(prefix) in _SECTIONS:
-            return [self._inner(_SECTIONS[plain_name(prefix)], key.strip(), header=True)]
+            return [self.inner(_SECTIONS[plain_name(prefix)], key.strip(), header=True)]
         return []
 
-    def _inner(self, section: int, key: str, header: bool = False) -> Target:
+    def inner(self, section: int, key: str, header: bool = False) -> Target:
         """A key of `inputs`, `expect` or `metadata`."""
         name = plain_name(key)
         if section == INPUTS:
@@ -132,11 +136,11 @@ class Layout:
             return Target(EXPECT, name, checks.parse_checks)
         return Target(section, name if header or name in ("output", "bug") else key)
 
-    def split(self, record: dict[str, Any], plan: list[tuple[str, Target]], cells: bool) -> Parts:
+    def split(self, record: dict[str, Any], cells: bool) -> Parts:
         """Raises an ExceptionGroup of ValueErrors, one for each bad value."""
         parts: Parts = ({}, {}, {}, {})
         errors = []
-        for column, target in plan:
+        for column, target in self.plan(tuple(record)):
             try:
                 self._put(parts, target, record[column], cells)
             except ValueError as error:
@@ -152,7 +156,7 @@ class Layout:
             return
         if name is None:
             for key, item in self._object(section, value, cells).items():
-                inner = self._inner(section, key)
+                inner = self.inner(section, key)
                 if item is None and section != INPUTS and inner.convert is None:
                     parts[section].setdefault(inner.name or key, None)
                 else:
@@ -161,7 +165,7 @@ class Layout:
         if target.convert:
             value = target.convert(value)
         elif kind := self.kinds.get((section, name)):
-            value = value if kind.attachment else kind.stored(value)
+            value = kind.stored(value)
         elif cells and section == INPUTS:
             value = as_conversation(value)
         if section == EXPECT and name == "checks":
@@ -180,12 +184,12 @@ class Layout:
                 value = parse_json(value)
             except ValueError as error:
                 raise ValueError(f"{shown(value)} is not JSON ({error}). Write it as JSON.") from None
-        if section == INPUTS and (not isinstance(value, dict) or self._is_whole_input(value)):
+        if section == INPUTS and (not isinstance(value, dict) or self.is_whole_input(value)):
             return {self.signature.only: value}
         if isinstance(value, dict):
             return value
         return {"output" if section == EXPECT else "metadata": value}
 
-    def _is_whole_input(self, value: dict[str, Any]) -> bool:
+    def is_whole_input(self, value: Iterable[str]) -> bool:
         """pydantic-evals passes `inputs` as one argument."""
         return self.signature.only == "inputs" and list(value) != ["inputs"]

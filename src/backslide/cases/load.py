@@ -1,7 +1,9 @@
 """Load and check cases, from files, a frame or `Case` objects."""
 
+import gc
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import polars as pl
 
 from backslide.case import Case
 from backslide.cases.dataset import Dataset
+from backslide.cases.holdout import with_frozen
 from backslide.cases.layout import Layout
 from backslide.cases.problems import Problems, shown
 from backslide.cases.read import find_files, read_file, read_frame
@@ -21,6 +24,19 @@ from backslide.errors import InputError
 __all__ = ["Dataset", "load_cases"]
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Records hold no cycles, and looking for some among them takes a fifth of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def load_cases(
     source: Any,
     *,
@@ -28,11 +44,12 @@ def load_cases(
     task: Callable | None = None,
     columns: Mapping[str, str] | None = None,
     types: Mapping[str, Any] | None = None,
+    check_frozen: bool = True,
 ) -> Dataset:
     """Raises one InputError that lists every problem, with its file and row.
 
     `columns` maps a file's column to a field, as in `{"text": "input"}`. `types` gives a column a type, over
-    the task's annotation.
+    the task's annotation. Edits of frozen cases can be told only with the task.
     """
     layout = Layout(Signature(task), columns or {}, types or {})
     dataset = Dataset(layout)
@@ -68,6 +85,8 @@ def load_cases(
 
     dataset.frame = rows.frame()
     _check(dataset, problems)
+    problems.raise_any()
+    dataset.frame = with_frozen(dataset, problems, check=check_frozen and task is not None)
     problems.raise_any()
     return dataset
 

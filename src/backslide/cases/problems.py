@@ -39,6 +39,8 @@ class Problems:
 
 def shown(value: object) -> str:
     """A value as a message quotes it."""
+    if value is None:
+        return "null"
     text = " ".join(str(value)[:200].split())
     return f'"{text[:57]}..."' if len(text) > 60 else f'"{text}"'
 

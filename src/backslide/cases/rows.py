@@ -1,7 +1,9 @@
 """Turn records and `Case` objects into the rows of the cases frame."""
 
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice, repeat
 from typing import Any
 
 import orjson
@@ -10,6 +12,7 @@ import polars as pl
 from backslide.case import DEFAULT_CATEGORY, Case
 from backslide.cases import checks
 from backslide.cases.attachments import inlined
+from backslide.cases.batch import Batch, plain_batch
 from backslide.cases.dataset import Dataset
 from backslide.cases.layout import Parts
 from backslide.cases.limits import MAX_CASES, MAX_COLUMNS
@@ -19,10 +22,10 @@ from backslide.cases.schema import COLUMNS
 from backslide.cases.source import Records, Source
 from backslide.cases.values import as_flag, as_label, is_marked
 from backslide.errors import InputError
-from backslide.jsontext import digest, fingerprint, to_json
+from backslide.jsontext import digest, to_json
 
-_BATCH = 10_000
-_RAW = COLUMNS | dict.fromkeys(("inputs", "expect", "metadata"), pl.Binary) | {"named": pl.Boolean}
+_BATCH = 1_000
+_RAW = COLUMNS | dict.fromkeys(("inputs", "expect", "metadata"), pl.Binary) | {"content_id": pl.String}
 
 
 class Rows:
@@ -31,64 +34,97 @@ class Rows:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._layout = dataset.layout
-        self._batch: list[tuple] = []
         self._frames = [pl.DataFrame(schema=_RAW)]
 
     def add_records(self, source: Source, records: Records) -> None:
         self._start(source)
-        plans: dict[tuple[str, ...], Any] = {}
-        for place, record in records:
-            if not isinstance(record, dict) or len(record) > MAX_COLUMNS:
-                source.problem(
-                    place, f'{shown(record)} is not a case. Write an object such as {{"input": "Hi"}}.'
-                )
-                continue
-            columns = tuple(record)
-            if columns not in plans:
-                plans[columns] = self._layout.plan(columns)
+        while placed := list(islice(records, _BATCH)):
+            places, values = zip(*placed, strict=True)
             try:
-                parts = self._layout.split(record, plans[columns], source.cells)
-                if source.shared or "vars" in record or "checks" in parts[2]:
-                    self._follow_other_tools(source, record, parts)
-                self._add(source, place, parts)
-            except* (ValueError, OSError) as group:
-                for error in group.exceptions:
-                    source.problem(place, str(error))
+                batch = plain_batch(self._layout, source, places, values)
+                if batch is not None:
+                    self._add(source, batch)
+                    continue
+            except TypeError:
+                pass  # Something that JSON cannot hold: the reading below names its row.
+            batch = Batch()
+            for place, record in placed:
+                try:
+                    self._append(batch, source, place, self._parts(source, record))
+                except* (ValueError, OSError) as group:
+                    for error in group.exceptions:
+                        source.problem(place, str(error))
+            self._add(source, batch)
 
     def add_cases(self, source: Source, cases: Iterable[tuple[int, Case]]) -> None:
         self._start(source)
         source.made = source.opaque = True
-        only = self._layout.signature.only
+        batch = Batch()
         for place, case in cases:
             try:
-                for name in ("inputs", "expect", "metadata"):
-                    if not isinstance(value := getattr(case, name), dict):
-                        key = "output" if name == "expect" else only
-                        raise ValueError(f'{name} must be a dict. Write {name}={{"{key}": {shown(value)}}}.')
-                if only != "input" and "input" in case.inputs and only not in case.inputs:
-                    inputs = {only if name == "input" else name: item for name, item in case.inputs.items()}
-                    case = replace(case, inputs=inputs)
-                if case.expect.get("checks"):
-                    parsed = checks.parse_checks(case.expect["checks"])
-                    if parsed != case.expect["checks"]:
-                        case = replace(case, expect={**case.expect, "checks": parsed})
+                case = self._tidied(case)
                 labels = {"id": case.id, "category": case.category, "difficulty": case.difficulty}
-                fields: dict[str, Any] = {
-                    key: as_label(item) for key, item in labels.items() if item is not None
-                }
+                fields: dict[str, Any] = {key: as_label(it) for key, it in labels.items() if it is not None}
                 fields |= {"holdout": as_flag(case.holdout), "must_pass": as_flag(case.must_pass)}
-                self._add(source, place, (fields, case.inputs, case.expect, case.metadata), case)
+                self._append(batch, source, place, (fields, case.inputs, case.expect, case.metadata), case)
             except (ValueError, OSError) as error:
                 source.problem(place, str(error))
+        self._add(source, batch)
 
     def frame(self) -> pl.DataFrame:
-        self._flush()
-        frame = pl.concat(self._frames, rechunk=True).cast(COLUMNS)  # type: ignore[arg-type]
-        return _numbered_twins(frame).drop("named")
+        def label(name: str) -> pl.Expr:
+            return pl.col(name).str.strip_chars().replace("", None)
+
+        frame = (
+            pl.concat(self._frames)
+            .cast(COLUMNS)  # type: ignore[arg-type]
+            .with_columns(
+                pl.col("holdout", "must_pass").fill_null(False),
+                case_id=pl.coalesce("content_id", label("case_id")),
+                category=label("category").fill_null(DEFAULT_CATEGORY),
+                difficulty=label("difficulty"),
+                named=pl.col("content_id").is_null(),
+            )
+            .rechunk()
+        )
+        if not all(source.made for source in self._dataset.sources):
+            frame = frame.with_columns(_one_spelling(frame[name]) for name in ("category", "difficulty"))
+        return _numbered_twins(frame).select(*COLUMNS)
 
     def _start(self, source: Source) -> None:
         self._dataset.sources.append(source)
         self._dataset.starts.append(len(self._dataset.places))
+
+    def _tidied(self, case: Case) -> Case:
+        """The case itself, unless its `input` needs the parameter's name or its checks need a list."""
+        only = self._layout.signature.only
+        for name in ("inputs", "expect", "metadata"):
+            if not isinstance(value := getattr(case, name), dict):
+                key = "output" if name == "expect" else only
+                raise ValueError(f'{name} must be a dict. Write {name}={{"{key}": {shown(value)}}}.')
+        if only != "input" and "input" in case.inputs and only not in case.inputs:
+            inputs = {only if name == "input" else name: item for name, item in case.inputs.items()}
+            case = replace(case, inputs=inputs)
+        named = case.expect.get("checks")
+        if named and (parsed := checks.parse_checks(named)) != named:
+            case = replace(case, expect={**case.expect, "checks": parsed})
+        return case
+
+    def _parts(self, source: Source, record: Any) -> Parts:
+        if not isinstance(record, dict):
+            raise ValueError(f'{shown(record)} is not a case. Write an object such as {{"input": "Hi"}}.')
+        if len(record) > MAX_COLUMNS:
+            raise ValueError(f"the case has more than {MAX_COLUMNS:,} keys. Remove some.")
+        parts = self._layout.split(record, source.cells)
+        if source.shared or "vars" in record or "checks" in parts[2]:
+            self._follow_other_tools(source, record, parts)
+        if not source.opaque:
+            try:
+                orjson.dumps(parts)
+            except TypeError as error:
+                broken = "it holds half of a Unicode character (a lone surrogate). Remove that escape."
+                raise ValueError(broken if "surrogate" in str(error) else TOO_DEEP) from None
+        return parts
 
     def _follow_other_tools(self, source: Source, record: dict[str, Any], parts: Parts) -> None:
         """The checks and variables that promptfoo and pydantic-evals give every case, and `{{name}}`."""
@@ -108,55 +144,75 @@ class Rows:
             if "checks" in expect:
                 expect["checks"] = checks.fill_variables(expect["checks"], metadata | inputs)
 
-    def _add(self, source: Source, place: Place, parts: Parts, made: Case | None = None) -> None:
-        fields, inputs, expect, metadata = parts
-        dataset = self._dataset
+    def _append(
+        self, batch: Batch, source: Source, place: Place, parts: Parts, made: Case | None = None
+    ) -> None:
+        _, inputs, expect, metadata = parts
         if misfit := self._layout.signature.misfit(inputs, metadata):
             raise ValueError(misfit)
-        identity = dataset.identity(inputs, source)
+        identity = self._dataset.identity(inputs, source)
         if source.opaque:
-            dataset.objects[len(dataset.places)] = made or Case("", "", inputs, expect, None, metadata)
-            texts = to_json(inputs), to_json(expect), to_json(metadata)
-            content = to_json([identity, expect], canonical=True)
-        else:
-            try:
-                texts = orjson.dumps(inputs), orjson.dumps(expect), orjson.dumps(metadata)
-                content = orjson.dumps([identity, expect], option=orjson.OPT_SORT_KEYS)
-            except TypeError as error:
-                broken = "it holds half of a Unicode character (a lone surrogate). Remove that escape."
-                raise ValueError(broken if "surrogate" in str(error) else TOO_DEEP) from None
-        case_id = fields.get("id")
-        category = fields.get("category") or metadata.get("category")
-        self._batch.append(
-            (
-                case_id or content_id(identity or metadata or expect),
-                category if category and isinstance(category, str) else DEFAULT_CATEGORY,
-                fields.get("difficulty") or None,
-                *texts,
-                fields.get("holdout", False),
-                fields.get("must_pass", False),
-                is_marked(metadata.get("bug")),
-                digest(content),
-                bool(case_id),
-            )
-        )
-        dataset.places.append(place)
-        if len(self._batch) >= _BATCH:
-            self._flush()
+            row = len(self._dataset.places) + len(batch.places)
+            self._dataset.objects[row] = made or Case(inputs=inputs, expect=expect, metadata=metadata)
+        batch.append(place, parts, identity)
 
-    def _flush(self) -> None:
+    def _add(self, source: Source, batch: Batch) -> None:
+        def texts(values: Iterable[Any], canonical: bool = False) -> list[bytes]:
+            if source.opaque:
+                return [to_json(value, canonical=canonical) for value in values]
+            return list(map(orjson.dumps, values, repeat(None), repeat(orjson.OPT_SORT_KEYS * canonical)))
+
+        fields = batch.fields
+        nothing = [None] * len(batch.places)
+        bugs = list(map(dict.get, batch.metadata, repeat("bug")))
+        columns = {
+            "case_id": fields["id"],
+            "category": fields["category"] if all(fields["category"]) else _categories(batch),
+            "difficulty": fields["difficulty"],
+            "inputs": texts(batch.inputs),
+            "expect": texts(batch.expect),
+            "metadata": texts(batch.metadata),
+            "holdout": fields["holdout"],
+            "must_pass": fields["must_pass"],
+            "bug": list(map(is_marked if any(bugs) else bool, bugs)),
+            "case_hash": list(map(digest, texts(zip(batch.identities, batch.expect, strict=True), True))),
+            "content_id": nothing,
+        }
+        if not all(fields["id"]):
+            contents = texts(map(_naming_content, batch.identities, batch.metadata, batch.expect), True)
+            columns["content_id"] = [
+                None if named else f"case-{digest(content)[:12]}"
+                for named, content in zip(fields["id"], contents, strict=True)
+            ]
+        self._frames.append(pl.DataFrame(columns, schema=_RAW))
+        self._dataset.places += batch.places
         if len(self._dataset.places) > MAX_CASES:
             raise InputError(f"There are more than {MAX_CASES:,} cases. Split them into several suites.")
-        if self._batch:
-            self._frames.append(
-                pl.DataFrame(dict(zip(_RAW, zip(*self._batch, strict=True), strict=True)), schema=_RAW)
-            )
-            self._batch = []
 
 
-def content_id(inputs: dict[str, Any]) -> str:
+def _categories(batch: Batch) -> Sequence[str | None]:
+    """Other tools keep the category among the metadata."""
+    others = map(dict.get, batch.metadata, repeat("category"))
+    pairs = zip(batch.fields["category"], others, strict=True)
+    return [own or (other if isinstance(other, str) else None) for own, other in pairs]
+
+
+def _naming_content(inputs: dict[str, Any], metadata: dict[str, Any], expect: dict[str, Any]) -> Any:
     """A lone input's name is left out, so that the id is the same with and without the task."""
-    return "case-" + fingerprint(next(iter(inputs.values())) if len(inputs) == 1 else inputs)[:12]
+    content = inputs or metadata or expect
+    return next(iter(content.values())) if len(content) == 1 else content
+
+
+def _one_spelling(labels: pl.Series) -> pl.Series:
+    """ "Refunds" and "refunds." typed in two rows are one category, under its most common spelling."""
+    counts = labels.drop_nulls().value_counts().sort("count", labels.name, descending=True)
+    usual: dict[str, str] = {}
+    spellings = {}
+    for label in counts[labels.name]:
+        key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+        spellings[label] = usual.setdefault(key, unicodedata.normalize("NFC", label))
+    changes = {label: spelling for label, spelling in spellings.items() if label != spelling}
+    return labels.replace(changes) if changes else labels
 
 
 def _numbered_twins(frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """Give a value from a file the type that the task or the suite asks for."""
 
+import math
 import re
 import types
 import typing
@@ -14,6 +15,13 @@ from backslide.jsontext import to_text
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "1", "1.0", "x", "t", "on", "wahr", "vrai", "verdadero"), True),
     **dict.fromkeys(("false", "no", "n", "0", "0.0", "", "f", "off", "falsch", "faux", "falso"), False),
+}
+_FIXES = {
+    "int": "Write digits alone, as in 1200.",
+    "float": "Write it with a decimal point and no thousands separator, as in 1234.5.",
+    "date": "Write it as year-month-day, as in 2025-03-15.",
+    "datetime": "Write it as in 2025-03-15T09:30:00.",
+    "list": 'Write it as JSON, as in ["a", "b"].',
 }
 _GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}\.000\s*")
 
@@ -60,6 +68,8 @@ class Kind:
         self.optional = type(None) in options
         self.takes_text = str in options
         self.only_text = all(option in (str, type(None)) for option in options)
+        #: The type whose values need neither converting nor checking, if there is one.
+        self.plain = str if self.only_text else annotation if annotation in (int, float, bool) else None
         self._whole = int in options and float not in options
         items = [item for option in options for item in (option, *typing.get_args(option))]
         #: What the task gets for an attachment: its path or its bytes. None for any other input.
@@ -73,6 +83,8 @@ class Kind:
         """The value as JSON holds it, so that `3` and the cell "3" are one case. Raises ValueError."""
         if self.optional and (value is None or (value == "" and not self.takes_text)):
             return None
+        if self.attachment:
+            return value
         if self.takes_text and isinstance(value, str):
             return value if self.only_text else as_conversation(value)
         if self.only_text and isinstance(value, int | float):
@@ -86,7 +98,9 @@ class Kind:
                 raise
             value = self._parsed(value)
             typed = self.typed(value)
-        return typed if type(typed) in (int, float, bool, str) and typed == typed else value
+        if isinstance(typed, float) and not math.isfinite(typed):
+            raise ValueError(f"{shown(value)} is not a finite number. Write one, or leave it out.")
+        return typed if type(typed) in (int, float, bool, str) else value
 
     def typed(self, value: Any) -> Any:
         if (self.takes_text and isinstance(value, str)) or self._adapter is None:
@@ -99,10 +113,9 @@ class Kind:
             first = error.errors()[0]
             inside = "".join(f"{part}: " for part in first["loc"])
             name = self.annotation.__name__ if isinstance(self.annotation, type) else self.annotation
-            raise ValueError(
-                f"{shown(value)} does not fit the type {name} ({inside}{first['msg']}). "
-                "Mend the value or the annotation."
-            ) from None
+            fix = _FIXES.get(first["type"].partition("_")[0], "Mend the value or the annotation.")
+            cause = f"{inside}{first['msg']}"
+            raise ValueError(f"{shown(value)} does not fit the type {name} ({cause}). {fix}") from None
 
     def _parsed(self, text: str) -> Any:
         try:
