@@ -1,0 +1,177 @@
+"""Where recorded replies are kept: one SQLite file in the cache folder."""
+
+import contextlib
+import sqlite3
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+FILE = "recordings-1.sqlite"
+DAY_S = 86_400
+
+_SCHEMA = """
+pragma journal_mode = wal;
+pragma synchronous = normal;
+create table if not exists recordings (
+    key text not null, version text not null, id text not null, base text not null, model text not null,
+    input_hash text not null, run_id text not null, drawn_at real not null, used_at real not null,
+    latency_ms real, cost_usd real, overlapped integer, content_type text, content blob not null,
+    primary key (key, version)
+);
+create table if not exists versions (base text, model text, version text, primary key (base, model));
+"""
+
+
+class Recording(NamedTuple):
+    """One reply. `key` names the request, and `version` the model that served it."""
+
+    key: str
+    version: str
+    id: str
+    base: str
+    model: str
+    input_hash: str
+    run_id: str
+    drawn_at: float
+    used_at: float
+    latency_ms: float
+    cost_usd: float | None
+    overlapped: bool  # with another call of its sample
+    content_type: str
+    content: bytes
+
+
+class Recordings:
+    """Safe across threads and processes. Each write is committed at once, so a kill loses none.
+
+    The cache is only ever a saving: when it is damaged, full or read-only, lookups miss, writes are lost,
+    and `warn` is told.
+    """
+
+    def __init__(self, folder: Path, warn: Callable[[str], None] = lambda message: None) -> None:
+        self.path = Path(folder) / FILE
+        self._warn = warn
+        self._connection: sqlite3.Connection | None = None
+        self._lock = threading.RLock()
+        self._used: list[tuple[float, str, str]] = []
+
+    def find(self, key: str) -> list[Recording]:
+        """The request's recordings, one for each version that has served it."""
+        found = []
+        for *fields, packed in self._run("select * from recordings where key = ?", (key,)) or ():
+            with contextlib.suppress(zlib.error, TypeError):
+                found.append(Recording._make([*fields, zlib.decompress(packed)]))
+        return found
+
+    def add(self, recording: Recording) -> bool:
+        row = (*recording[:-1], zlib.compress(recording.content, 1))
+        return (
+            self._run(f"insert or replace into recordings values ({'?,' * 13}?)", row, write=True) is not None
+        )
+
+    def used(self, recording: Recording) -> None:
+        """Noted to the hour and written on closing, so that a replay costs no write."""
+        now = time.time()
+        if now - recording.used_at > 3600:
+            self._used.append((now, recording.key, recording.version))
+
+    def version(self, base: str, model: str) -> str | None:
+        """The version that the model was last seen to serve."""
+        rows = self._run("select version from versions where base = ? and model = ?", (base, model))
+        return rows[0][0] if rows else None
+
+    def set_version(self, base: str, model: str, version: str) -> None:
+        self._run("insert or replace into versions values (?, ?, ?)", (base, model, version), write=True)
+
+    def oldest(self) -> dict[str, float]:
+        """For each case's input hash, when its oldest recording of a version still served was drawn."""
+        query = "select input_hash, min(drawn_at) from recordings natural join versions group by input_hash"
+        return dict(self._run(query) or ())
+
+    def retire(self, *, drawn_before: float, input_hashes: Iterable[str] | None = None) -> int:
+        """Remove older recordings, of these cases or of all. Returns how many."""
+        import json
+
+        cases = None if input_hashes is None else json.dumps(list(input_hashes))
+        where = (
+            "drawn_at < :before and (:cases is null or input_hash in (select value from json_each(:cases)))"
+        )
+        return self._remove(where, {"before": drawn_before, "cases": cases})
+
+    def prune(self, unused_days: float) -> int:
+        """Remove recordings not used for so long, and those of versions no longer served."""
+        removed = self._remove(
+            "used_at <= ? or rowid in (select r.rowid from recordings r join versions v using (base, model)"
+            " where r.version != v.version)",
+            (time.time() - unused_days * DAY_S,),
+        )
+        if removed:
+            self._run("vacuum")
+            self._run("pragma wal_checkpoint(truncate)")
+        return removed
+
+    def summary(self) -> list[dict[str, Any]]:
+        """One row per model and version."""
+        names = ("endpoint", "model", "version", "recordings", "cost_usd", "oldest")
+        query = """
+            select base, model, version, count(*), iif(count(cost_usd) = count(*), sum(cost_usd), null),
+                date(min(drawn_at), 'unixepoch')
+            from recordings group by base, model, version order by count(*) desc
+        """
+        return [dict(zip(names, row, strict=True)) for row in self._run(query) or ()]
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.path.parent.glob(f"{FILE}*"))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                with contextlib.suppress(sqlite3.Error), contextlib.closing(self._connection) as connection:
+                    if self._used:
+                        connection.execute("begin immediate")
+                        connection.executemany(
+                            "update recordings set used_at = ? where key = ? and version = ?", self._used
+                        )
+                        connection.execute("commit")
+                self._connection, self._used = None, []
+
+    def _remove(self, where: str, values: Any) -> int:
+        return len(self._run(f"delete from recordings where {where} returning 1", values) or ())
+
+    def _run(self, query: str, values: Sequence[Any] = (), *, write: bool = False) -> list[Any] | None:
+        """None if it failed. Only a write creates the file."""
+        with self._lock:
+            try:
+                if self._connection is None:
+                    if not write and not self.path.exists():
+                        return []
+                    self._connection = self._connect()
+                return self._connection.execute(query, values).fetchall()
+            except (sqlite3.OperationalError, OSError) as error:
+                self._warn(
+                    f"The cache {self.path} could not be used ({error}), so some calls will be paid again."
+                )
+            except sqlite3.DatabaseError as error:
+                self._warn(f"The cache {self.path} was damaged ({error}). It was set aside and started anew.")
+                self.close()
+                for path in list(self.path.parent.glob(f"{FILE}*")):
+                    with contextlib.suppress(OSError):
+                        path.replace(path.with_name(f"damaged-{path.name}"))
+            return None
+
+    def _connect(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
+        deadline = time.monotonic() + 10
+        while True:
+            try:
+                return connection.executescript(_SCHEMA).connection
+            except sqlite3.Error as error:
+                # Of two processes that turn on WAL at once, one is refused without the usual wait.
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    connection.close()
+                    raise
+                time.sleep(0.01)

@@ -1,0 +1,96 @@
+"""One sample's view of its model calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from backslide.calls.latency import Span, correction, covered
+from backslide.jsontext import fingerprint
+
+if TYPE_CHECKING:
+    from backslide.calls.exchange import Exchange
+    from backslide.calls.meter import Meter
+    from backslide.calls.record import Call
+
+MAX_WAITED_S = 3600.0
+
+current: ContextVar[Scope | None] = ContextVar("backslide_scope", default=None)
+#: Set by `Scope.keep_if`. It is not part of the scope, since a sample's judges may overlap.
+accepting: ContextVar[Callable[[Call], bool] | None] = ContextVar("backslide_accept", default=None)
+
+
+class Scope:
+    """While it is `current`, model calls are credited to it. Get one from `Meter.scope`."""
+
+    role = "task"
+    grader: str | None = None
+    closed = False
+    finished = False
+    cut_off = False  # the last thing to happen was that a live call was cancelled
+
+    def __init__(self, meter: Meter, inputs_hash: Callable[[], str] | None, sample: int) -> None:
+        self.meter = meter
+        self.inputs_hash = inputs_hash  # None: the calls belong to no known sample, and never replay
+        self.sample = sample
+        self.calls: list[Call] = []
+        self.open: list[Exchange] = []
+        self.spans: list[Span] = []
+        self.waits: list[list[float]] = []  # [start, end]; a wait in progress ends at infinity
+        self.faults: dict[str, str] = {}  # by request, until a retry of it succeeds
+        self.occurrences: dict[tuple[str, int], object] = {}
+
+    @property
+    def provider_error(self) -> str | None:
+        """Why a call got no answer from its provider, even if the task swallowed that. Set it to None to reset."""
+        return next(iter(list(self.faults.values()))) if self.faults else None
+
+    @provider_error.setter
+    def provider_error(self, message: str | None) -> None:
+        self.faults = {"": message} if message else {}
+
+    @property
+    def waited_s(self) -> float:
+        """Time spent on pacing, back-off and version checks so far, up to an hour."""
+        return min(covered(self.waits, perf_counter()), MAX_WAITED_S) if self.waits else 0.0
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the sample is waiting for a provider, or was when it was cancelled."""
+        return self.cut_off or any(exchange.awaited for exchange in list(self.open))
+
+    def latency_ms(self, wall_ms: float) -> float:
+        """What the task would have taken with every call live and no waiting."""
+        return max(0.0, wall_ms + 1000 * correction(self.spans)) if self.spans else wall_ms
+
+    def replies(self) -> str | None:
+        """Equal for two samples only if their tasks got the very same draws."""
+        drawn = [call.recording for call in self.calls if call.role == "task" and call.recording]
+        return fingerprint(sorted(drawn)) if drawn else None
+
+    @contextmanager
+    def keep_if(self, accept: Callable[[Call], bool]) -> Iterator[None]:
+        """Within it any endpoint may be replayed, and only replies that `accept` takes are recorded."""
+        token = accepting.set(accept)
+        try:
+            yield
+        finally:
+            accepting.reset(token)
+
+    async def drain(self) -> None:
+        """Read the rest of any stream that the task left open, so that it is metered and recorded."""
+        for exchange in list(self.open):
+            if exchange.drain:
+                await exchange.drain()
+
+    def close(self, *, finished: bool = False) -> None:
+        """Refuse later calls. A thread that outlives a `finished` sample is taken to serve other samples."""
+        if not self.closed:
+            self.closed, self.finished = True, finished
+            if self.open:
+                self.cut_off = self.stalled
+                for exchange in list(self.open):
+                    exchange.abandon()

@@ -1,0 +1,52 @@
+"""Carries a sample's scope into the threads that its task starts or borrows."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from backslide.calls.scope import Scope, accepting, current
+
+
+class Strand:
+    """One job in another thread. A `lasting` one is a whole thread, which may outlive its sample."""
+
+    def __init__(self, scope: Scope, *, lasting: bool) -> None:
+        self.scope, self.lasting = scope, lasting
+
+
+strand: ContextVar[Strand | None] = ContextVar("backslide_strand", default=None)
+
+
+def carried(function: Callable[..., Any], scope: Scope, *, lasting: bool = False) -> Callable[..., Any]:
+    """Only Backslide's own context is carried: the application's variables behave as in production."""
+    accept = accepting.get()
+
+    def in_scope(*args: Any, **kwargs: Any) -> Any:
+        tokens = (current.set(scope), accepting.set(accept), strand.set(Strand(scope, lasting=lasting)))
+        try:
+            return function(*args, **kwargs)
+        finally:
+            for token in tokens:
+                token.var.reset(token)  # type: ignore[arg-type]
+
+    return in_scope
+
+
+def active() -> Scope | None:
+    """The scope of a call made here and now.
+
+    A thread that outlives the sample that started it is a worker, serving samples that cannot be told.
+    """
+    scope = current.get()
+    if scope is None or not scope.finished:
+        return scope
+    job = strand.get()
+    if job is None or job.scope is not scope or not job.lasting:
+        return scope
+    if scope.meter.closed:
+        return None
+    scope.meter.note(
+        "A thread made model calls after the sample that started it had ended. They count against the budget, "
+        "but are not replayed or stored. Hand such work to a ThreadPoolExecutor."
+    )
+    return Scope(scope.meter, None, 0)
