@@ -57,7 +57,7 @@ class Budget:
             if self._usd is not None and self._max_calls is None:
                 price = f'Models(prices={{"{model}": Price(input=..., output=...)}})'
                 self.exhausted = self.exhausted or "The budget cannot be enforced: " + (
-                    f"the price of {model} is unknown. Give it to the suite in dollars per million tokens: {price}."
+                    f"the price of {model} is unknown. Give it, in dollars per million tokens: {price}."
                     if has_usage
                     else f"{model} reports no token counts. Run without a budget."
                 )

@@ -35,19 +35,16 @@ _HOSTS = {
     r"integrate\.api\.nvidia\.com": "nvidia_nim",
     r"router\.huggingface\.co": "huggingface",
 }
-_PREFIXES = [
-    *_HOSTS.values(),
-    "google_gemini",
-    "google_vertex",
-    "ollama",
-    "hosted_vllm",
-    "lm_studio",
-    "litellm_proxy",
-]
-BASE_URL_VARIABLES = (
-    *(f"{prefix.upper()}_{suffix}" for prefix in _PREFIXES for suffix in ("BASE_URL", "API_BASE")),
-    "AZURE_OPENAI_ENDPOINT",
-)
+_BASE_URL_VARIABLES = {
+    **{
+        f"{provider.upper()}_{suffix}": provider
+        for provider in [*_HOSTS.values(), "ollama", "hosted_vllm", "lm_studio", "litellm_proxy"]
+        for suffix in ("BASE_URL", "API_BASE")
+    },
+    "GOOGLE_GEMINI_BASE_URL": "gemini",
+    "GOOGLE_VERTEX_BASE_URL": "vertex_ai",
+    "AZURE_OPENAI_ENDPOINT": "azure",
+}
 
 _PATHS = [
     (protocol, re.compile(rf"(?P<base>.*?){path}/?"))
@@ -106,12 +103,22 @@ def endpoint_of(url: str) -> Endpoint | None:
 
 def serves_bare_model(endpoint: Endpoint, named: Iterable[str]) -> bool:
     """Any other endpoint may be an application, whose prompt can change out of sight."""
-    bases = [*named, *(os.environ.get(name, "") for name in BASE_URL_VARIABLES)]
-    return endpoint.provider is not None or any(
-        f"{endpoint.url}/".startswith(f"{_origin(base)}{urlsplit(base).path.rstrip('/')}/")
-        for base in map(str.strip, bases)
-        if "://" in base
+    return bool(endpoint.provider or named_by(endpoint)) or any(_under(endpoint, base) for base in named)
+
+
+def named_by(endpoint: Endpoint) -> str | None:
+    """The provider whose usual environment variable points at this endpoint."""
+    variables = _BASE_URL_VARIABLES.items()
+    return next(
+        (provider for name, provider in variables if _under(endpoint, os.environ.get(name, ""))), None
     )
+
+
+def _under(endpoint: Endpoint, base: str) -> bool:
+    base = base.strip()
+    if base and "://" not in base:
+        base = f"{endpoint.origin.partition(':')[0]}://{base}"
+    return bool(base) and f"{endpoint.url}/".startswith(f"{_origin(base)}{urlsplit(base).path.rstrip('/')}/")
 
 
 def _origin(url: str) -> str:

@@ -87,7 +87,7 @@ def _kind(status: int, text: str, wait: float | None) -> Kind:
 
 
 def _retry_after(answer: Answer, text: str) -> float | None:
-    """Seconds, from `Retry-After` (a number or a date), OpenAI's `retry-after-ms` or Google's `retryDelay`."""
+    """From `Retry-After` (seconds or a date), OpenAI's `retry-after-ms` or Google's `retryDelay`."""
     if answer.status != 429 and answer.status < 500:
         return None
     delay = re.search(r'"retryDelay":\s*"([\d.]+)s"', text)

@@ -10,7 +10,7 @@ _PAUSE_S = 0.05
 
 
 class Pace:
-    """Caps are met by spacing requests evenly, since providers enforce a minute's limit over shorter spans."""
+    """Requests are spaced evenly under a cap, since providers enforce a minute's limit over seconds."""
 
     def __init__(self, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:
         self._request_s = 60 / requests_per_minute if requests_per_minute else 0.0

@@ -98,7 +98,8 @@ def _google(api: Any) -> None:
 
     @_wrap(api.BaseApiClient, "_use_aiohttp")
     def use_aiohttp(original: Callable[..., Any], client: Any) -> bool:
-        return original(client) if not hasattr(client, "_async_retry") else False  # unless still being built
+        built = hasattr(client, "_async_retry") and client._async_httpx_client is not None
+        return False if built else original(client)
 
 
 def _threads(module: Any) -> None:

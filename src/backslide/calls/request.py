@@ -21,8 +21,23 @@ _HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-portkey-con
 _BLOB = re.compile(rb"(?<=[\",])[A-Za-z0-9+/]{4096,}=*")
 
 _STATE = frozenset(
-    "previous_response_id conversation background web_search_options search_parameters data_sources plugins "
-    "mcp_servers container cachedContent cached_content prompt_id preset promptVariables enable_search".split()
+    [
+        "previous_response_id",
+        "conversation",
+        "background",
+        "web_search_options",
+        "search_parameters",
+        "data_sources",
+        "plugins",
+        "mcp_servers",
+        "container",
+        "cachedContent",
+        "cached_content",
+        "prompt_id",
+        "preset",
+        "promptVariables",
+        "enable_search",
+    ]
 )
 _SEARCHING_MODEL = re.compile(r"search-(?:preview|api)|deep-research|sonar|:online|compound|@preset/")
 _OWN_TOOL = re.compile(r"function|custom|namespace|computer|bash|text_editor|memory|local_shell|apply_patch")

@@ -9,10 +9,10 @@ import requests
 import urllib3
 
 from backslide.calls.endpoints import Endpoint
-from backslide.calls.exchange import Send
 from backslide.calls.faults import Answer, Kind
 from backslide.calls.scope import Scope
 from backslide.calls.transports import SyncStream, Tap, open_exchange, overdue, received, run
+from backslide.calls.waiting import Send
 
 
 def send_through(

@@ -45,7 +45,7 @@ class Scope:
 
     @property
     def provider_error(self) -> str | None:
-        """Why a call got no answer from its provider, even if the task swallowed that. Set it to None to reset."""
+        """Why a call got no answer from its provider, even if the task swallowed that. None resets it."""
         return next(iter(list(self.faults.values()))) if self.faults else None
 
     @provider_error.setter

@@ -39,7 +39,8 @@ _SHAPES = [
 _seen: dict[str, tuple[bytes, ...]] = {}  # each credential met, and the ways it may be written
 _spellings: tuple[bytes, ...] = ()
 _environment: dict[object, object] = {}
-_MAX_SEEN = 256
+_room: dict[str, int] = {}  # by header: how many more of its values to remember
+_MAX_VALUES = 100  # a signature is new in each request, and no use for another
 
 
 def scrub(data: bytes) -> bytes:
@@ -81,15 +82,12 @@ def remember(value: str) -> None:
 def remember_sent(fields: Mapping[str, str]) -> None:
     """Take the credentials from a request's headers or URL parameters."""
     for name, value in fields.items():
-        secret = _secret_names.get(name)
-        if secret is None:
-            secret = _secret_names[name] = names_a_secret(name)
-        # A signature differs for each request, and is no use for another.
-        if secret and not value.startswith("AWS4-") and len(_seen) < _MAX_SEEN:
+        room = _room.get(name)
+        if room is None:
+            room = _room[name] = _MAX_VALUES if names_a_secret(name) else 0
+        if room and value not in _seen:
+            _room[name] -= 1
             remember(value)
-
-
-_secret_names: dict[str, bool] = {}
 
 
 def read_environment() -> None:

@@ -46,7 +46,7 @@ def active() -> Scope | None:
     if scope.meter.closed:
         return None
     scope.meter.note(
-        "A thread made model calls after the sample that started it had ended. They count against the budget, "
-        "but are not replayed or stored. Hand such work to a ThreadPoolExecutor."
+        "A thread made model calls after the sample that started it had ended. They count against the "
+        "budget, but are not replayed or stored. Hand such work to a ThreadPoolExecutor."
     )
     return Scope(scope.meter, None, 0)

@@ -10,12 +10,13 @@ from types import ModuleType
 from typing import Any
 
 from backslide.calls.endpoints import Endpoint
-from backslide.calls.exchange import Exchange, Send
+from backslide.calls.exchange import Exchange
 from backslide.calls.faults import Answer, Kind
 from backslide.calls.reply import without_usage
 from backslide.calls.request import read_request
 from backslide.calls.scope import Scope, current
 from backslide.calls.threads import strand
+from backslide.calls.waiting import Send
 
 DRAIN_S = 30.0
 _FRAMING = ("content-encoding", "content-length", "transfer-encoding")
