@@ -171,6 +171,8 @@ class Layout:
         if section == EXPECT and name == "checks":
             if value:
                 parts[EXPECT].setdefault(name, []).extend(value)
+        elif section == INPUTS and name in parts[INPUTS] and "" in (value, parts[INPUTS][name]):
+            parts[INPUTS][name] = parts[INPUTS][name] if value == "" else value
         elif (kept := parts[section].setdefault(name, value)) is not value and kept != value:
             raise ValueError(f'{shown(value)} is a second value for "{name}", after {shown(kept)}. Keep one.')
 

@@ -25,7 +25,7 @@ __all__ = ["Dataset", "load_cases"]
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Records hold no cycles, and looking for some among them takes a fifth of the time."""
     was_on = gc.isenabled()
     gc.disable()
@@ -36,7 +36,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def load_cases(
     source: Any,
     *,
@@ -45,11 +45,13 @@ def load_cases(
     columns: Mapping[str, str] | None = None,
     types: Mapping[str, Any] | None = None,
     check_frozen: bool = True,
+    whole_suite: bool = True,
 ) -> Dataset:
     """Raises one InputError that lists every problem, with its file and row.
 
     `columns` maps a file's column to a field, as in `{"text": "input"}`. `types` gives a column a type, over
-    the task's annotation. Edits of frozen cases can be told only with the task.
+    the task's annotation. Edits of frozen cases can be told only with the task. One file of several
+    is not the `whole_suite`: it may be empty or lack a mapped column, and nothing in it is marked as frozen.
     """
     layout = Layout(Signature(task), columns or {}, types or {})
     dataset = Dataset(layout)
@@ -84,9 +86,11 @@ def load_cases(
                 rows.add_records(listed, iter(others))
 
     dataset.frame = rows.frame()
-    _check(dataset, problems)
-    problems.raise_any()
-    dataset.frame = with_frozen(dataset, problems, check=check_frozen and task is not None)
+    _check_rows(dataset)
+    if whole_suite:
+        _check_suite(dataset, problems)
+        problems.raise_any()
+        dataset.frame = with_frozen(dataset, problems, check=check_frozen and task is not None)
     problems.raise_any()
     return dataset
 
@@ -99,15 +103,18 @@ def _items(source: Any) -> list[Any]:
     return list(source)
 
 
-def _check(dataset: Dataset, problems: Problems) -> None:
+def _check_suite(dataset: Dataset, problems: Problems) -> None:
     if not len(dataset) and not problems:
         names = ", ".join(source.name for source in dataset.sources) or "the list of cases"
         problems.add(names, "there are no cases. Add at least one, below a header if it is a table.")
-    if len(dataset) or problems:
+    if len(dataset):
         for column in dataset.layout.unused_columns.values():
             if not all(source.made for source in dataset.sources):
                 message = 'no case has this column. Map from a column to a field, as in {"text": "input"}.'
                 problems.add(f"columns={{{shown(column)}: ...}}", message)
+
+
+def _check_rows(dataset: Dataset) -> None:
     first_use: dict[str, int] = {}
     for row, cause in violations(dataset.frame):
         source = dataset.source_of(row)

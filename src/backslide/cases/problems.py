@@ -11,7 +11,8 @@ _PLACES_SHOWN = 20
 class Problems:
     """The same problem in many rows is told once, with the rows."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int | None = MAX_PROBLEMS) -> None:
+        self._most = most
         self._places: dict[tuple[str, str, str], list[Place]] = {}
         self._count = 0
 
@@ -23,18 +24,18 @@ class Problems:
         if place is not None:
             places.append(place)
         self._count += 1
-        if self._count >= MAX_PROBLEMS:
-            self.raise_any()
+        if self._count == self._most:
+            raise InputError("\n".join([*self.lines(), f"Stopped reading after {self._most:,} problems."]))
 
-    def raise_any(self) -> None:
-        if not self._count:
-            return
+    def lines(self) -> list[str]:
         lines = [_line(*key, places) for key, places in list(self._places.items())[:_SHOWN]]
         if len(self._places) > _SHOWN:
             lines.append(f"... and {len(self._places) - _SHOWN:,} more problems.")
-        if self._count >= MAX_PROBLEMS:
-            lines.append(f"Stopped reading after {MAX_PROBLEMS:,} problems.")
-        raise InputError("\n".join(lines))
+        return lines
+
+    def raise_any(self) -> None:
+        if self._count:
+            raise InputError("\n".join(self.lines()))
 
 
 def shown(value: object) -> str:

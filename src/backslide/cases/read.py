@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -43,13 +43,13 @@ READERS = {
 _FORMATS = ", ".join(READERS)
 
 
-def read_file(source: Source) -> Records:
+def read_file(source: Source, reader: Callable[[Source], Records] | None = None) -> Records:
     """What stops the reading is added to the source's problems."""
     try:
         size = source.path.stat().st_size
         if size > MAX_FILE_BYTES:
             raise Unreadable(f"it has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}. Split it.")
-        reader = READERS.get(source.path.suffix.lower())
+        reader = reader or READERS.get(source.path.suffix.lower())
         if reader is None:
             raise Unreadable(f"this kind of file cannot be read. Save it as one of {_FORMATS}.")
         yield from reader(source)

@@ -10,7 +10,7 @@ from backslide.cases.problems import shown
 from backslide.cases.source import Records, Source, Unreadable, open_text, plain_name
 
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep. Flatten it."
-_LIST_KEYS = ("cases", "tests", "data")
+LIST_KEYS = ("cases", "tests", "data")
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -73,7 +73,7 @@ def case_list(source: Source, document: Any) -> list[Any]:
     if isinstance(document, dict):
         keys = {plain_name(key): key for key in document}
         single = any(map(source.role, document.keys() - {"evaluators"}))
-        for name in _LIST_KEYS:
+        for name in LIST_KEYS:
             if name in keys and (name == "cases" or not single):
                 if not isinstance(document[keys[name]], list):
                     raise Unreadable(f'"{name}" is not a list. Write it as a list of cases.')

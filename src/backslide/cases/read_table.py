@@ -35,7 +35,7 @@ def read_delimited(source: Source) -> Records:
     if dialect is None:
         return
     with open_text(source.path, newline="") as file:
-        rows = _rows(file, dialect.delimiter, dialect.padded)
+        rows = split_rows(file, dialect, [])
         yield from _records(source, dialect.header, islice(rows, dialect.header_row + 1, None))
 
 
@@ -110,9 +110,12 @@ def _find_header(source: Source, rows: Sequence[Sequence[str]]) -> tuple[tuple[i
     return (known[best], filled[best] if best == min(filled) or filled[best] >= usual else 0), best
 
 
-def _rows(lines: Iterable[str], delimiter: str, padded: bool) -> Iterator[Row]:
-    """A cell like `"Hi" she said` breaks the rules of quoting, and is read as typed."""
-    taken: list[str] = []
+def split_rows(lines: Iterable[str], dialect: Dialect, taken: list[str]) -> Iterator[Row]:
+    """`taken` holds the lines of the row last given.
+
+    A cell like `"Hi" she said` breaks the rules of quoting, and is read as typed.
+    """
+    delimiter, padded = dialect.delimiter, dialect.padded
 
     def remembered() -> Iterator[str]:
         for line in lines:

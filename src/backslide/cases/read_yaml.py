@@ -1,15 +1,17 @@
-"""YAML as records, by the rules of YAML 1.2: `no` and `12:30` are text."""
+"""YAML as records and back, by the rules of YAML 1.2: `no` and `12:30` are text."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
 import yaml
 
 from backslide.cases.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_YAML_BYTES
 from backslide.cases.problems import shown
-from backslide.cases.read_json import TOO_DEEP, case_list, whole_number
-from backslide.cases.source import Records, Source, Unreadable, open_text
+from backslide.cases.read_json import LIST_KEYS, TOO_DEEP, case_list, whole_number
+from backslide.cases.source import Records, Source, Unreadable, open_text, plain_name
 
 _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -125,3 +127,35 @@ class _Builder:
 
 def _line(event: Any) -> int:
     return event.start_mark.line + 1
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes the text that only YAML 1.2 would take for a number."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(f"(?:{_FLOAT.pattern})$"), list("-.0123456789")
+)
+
+
+def with_items(text: str, records: list[dict[str, Any]], newline: str) -> str:
+    """The document with records at the end of its list of cases. Comments and layout stay."""
+
+    def dumped(value: Any, flow: bool) -> str:
+        plain = not re.search(r"[\x85\u2028\u2029]", str(orjson.dumps(value), "utf-8"))
+        return yaml.dump(
+            value, Dumper=_Dumper, sort_keys=False, allow_unicode=plain, default_flow_style=flow, width=10**6
+        )
+
+    node = [None, *yaml.compose_all(text, Loader=yaml.SafeLoader)][-1]
+    if isinstance(node, yaml.MappingNode):
+        node = next((value for key, value in node.value if plain_name(key.value) in LIST_KEYS), node)
+    if not isinstance(node, yaml.SequenceNode):
+        return text + ("---" + newline) * (node is not None) + dumped(records, False).replace("\n", newline)
+    end = node.end_mark.index
+    if node.flow_style:
+        comma = ", " * (bool(node.value) and not text[: end - 1].rstrip().endswith(","))
+        return text[: end - 1] + comma + dumped(records, True).strip()[1:-1] + text[end - 1 :]
+    end -= node.end_mark.column
+    items = textwrap.indent(dumped(records, False), " " * node.start_mark.column)
+    return text[:end] + items.replace("\n", newline) + text[end:]

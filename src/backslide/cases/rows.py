@@ -69,6 +69,9 @@ class Rows:
                 self._append(batch, source, place, (fields, case.inputs, case.expect, case.metadata), case)
             except (ValueError, OSError) as error:
                 source.problem(place, str(error))
+            if len(batch.places) == _BATCH:
+                self._add(source, batch)
+                batch = Batch()
         self._add(source, batch)
 
     def frame(self) -> pl.DataFrame:

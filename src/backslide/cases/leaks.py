@@ -1,0 +1,96 @@
+"""Find the cases whose text appears in prompts or training data, word for word or lightly edited."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+
+#: A shorter text turns up by chance, so it counts only where it is a whole message.
+_LEAST_WORDS = 5
+#: One word in this many may be changed, dropped or added.
+_WORDS_AN_EDIT = 8
+_ANCHORS = 3
+_CASES_AN_ANCHOR = 30
+_MOST_WORDS = 200
+Trigram = tuple[str, ...]
+
+
+class LeakIndex:
+    """Knows each text by its rarest few word trigrams, so a search costs what the passage does."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        """`texts` and passages are `wording`s."""
+        self._positions: dict[str, list[int]] = {}
+        for position, text in enumerate(texts):
+            if text:
+                self._positions.setdefault(text, []).append(position)
+        self._words = {text: words for text in self._positions if len(words := text.split()) >= _LEAST_WORDS}
+        counts = Counter(gram for words in self._words.values() for gram in _trigrams(words))
+        self._anchors: dict[Trigram, list[tuple[str, int]]] = {}
+        for text, words in self._words.items():
+            grams = list(_trigrams(words))
+            starts = sorted({*range(0, len(grams), 3), len(grams) - 1}, key=lambda n: (counts[grams[n]], n))
+            for rank, start in enumerate(starts[:_ANCHORS]):
+                if rank == 0 or counts[grams[start]] <= _CASES_AN_ANCHOR:
+                    self._anchors.setdefault(grams[start], []).append((text, start))
+
+    def whole(self, passage: str) -> list[int]:
+        return self._positions.get(passage, [])
+
+    def within(self, passage: str, short: bool = True) -> set[int]:
+        """With `short`, a short text is found if it is the whole passage.
+
+        Where a case stands word for word, another is not also found there for being like it.
+        """
+        words = passage.split()
+        exact: dict[str, list[range]] = {}
+        near = []
+        for at, gram in enumerate(_trigrams(words)):
+            for text, start in self._anchors.get(gram, ()):
+                wanted, begin = self._words[text], at - start
+                if begin >= 0 and words[begin : begin + len(wanted)] == wanted:
+                    exact.setdefault(text, []).append(range(begin, begin + len(wanted)))
+                elif len(wanted) - len(words) <= len(wanted) // _WORDS_AN_EDIT:
+                    near.append((text, start, at))
+        taken = {n for spans in exact.values() for span in spans for n in span}
+        found = {passage, *exact} if short else set(exact)
+        for text, start, at in near:
+            if text not in found and at not in taken and _nearly_at(self._words[text], start, words, at):
+                found.add(text)
+        return {position for text in found for position in self.whole(text)}
+
+
+def _trigrams(words: list[str]) -> Iterator[Trigram]:
+    return zip(words, words[1:], words[2:], strict=False)
+
+
+def _nearly_at(wanted: list[str], start: int, words: list[str], at: int) -> bool:
+    """Whether `wanted`, whose word `start` is at `at`, is there. Of a long text, that part of it decides."""
+    skipped = max(0, min(start - _MOST_WORDS // 2, len(wanted) - _MOST_WORDS))
+    wanted, begin = wanted[skipped : skipped + _MOST_WORDS], at - start + skipped
+    edits = len(wanted) // _WORDS_AN_EDIT
+    window = words[max(0, begin - edits) : begin + len(wanted) + edits]
+    missing = set(wanted).difference(window)
+    if len(missing) > edits + 1 or any(word.isdigit() for word in missing):
+        return False
+    # One word may also be misspelt.
+    strange = set(window).difference(wanted)
+    typo = next(
+        ((right, word) for right in sorted(missing) for word in sorted(strange) if _misspelt(right, word)),
+        None,
+    )
+    if typo:
+        window = [typo[0] if word == typo[1] else word for word in window]
+    elif len(missing) > edits:
+        return False
+    blocks = SequenceMatcher(None, wanted, window, autojunk=False).get_matching_blocks()
+    return len(wanted) - sum(block.size for block in blocks) <= edits
+
+
+def _misspelt(right: str, word: str) -> bool:
+    """A letter dropped, added, changed or moved, in a word long enough to be told."""
+    if len(right) < 3 or abs(len(right) - len(word)) > 1:
+        return False
+    shorter = [
+        {text, *(text[:n] + text[n + 1 :] for n in range(len(text)))} for text in (right[:30], word[:30])
+    ]
+    return not shorter[0].isdisjoint(shorter[1])

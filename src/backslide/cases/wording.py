@@ -1,0 +1,30 @@
+"""A value's text, reduced to its words, for telling whether two things say the same."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+# Chinese, Japanese and Thai have no spaces, so each character counts as a word. Operators count too.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+|(?<=[\d ])[-+*/](?= ?\d)")
+
+
+def wording(value: Any) -> str:
+    """Lower-case words with single spaces between them."""
+    text = value if isinstance(value, str) else "\n".join(texts_in(value))
+    folded = unicodedata.normalize("NFKC", text).casefold().replace("'", "").replace("’", "")
+    return " ".join(_WORD.findall(folded))
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Each value in a structure, as text. The role of a message is not part of what it says."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if key != "role" or "content" not in value:
+                yield from texts_in(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from texts_in(item)
+    elif value is not None:
+        yield str(value)
