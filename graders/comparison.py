@@ -1,0 +1,113 @@
+"""Graders that hold an output against another text: a pairwise judge, and embedding similarity."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from backslide.case import Case
+from backslide.errors import InputError
+from backslide.grade import Grade, Grader, Sample
+from backslide.graders.asking import Judge, reason_of, request_of
+from backslide.graders.reading import as_list, as_text
+from backslide.graders.verdict import Form, one_of, record
+
+_SLOTS = {"a": "first", "b": "second", "tie": "tie"}
+_FORM = Form(
+    '{"reason": "...", "winner": "A" or "B" or "tie"}',
+    record(reason="string", winner={"type": "string", "enum": ["A", "B", "tie"]}),
+    ["winner"],
+    lambda verdict: _SLOTS[one_of(verdict, "winner", _SLOTS)],
+)
+_TASK = (
+    "You compare two outputs, A and B, for the same input. Their order means nothing. Give a short reason, "
+    'then name the one that is better by this criterion, or "tie".\n\nCriterion: '
+)
+_PICKED = re.compile(r"Slots picked: (first|second|tie), (first|second|tie)\.")
+
+
+def pairwise(
+    criterion: str = "It does what the input asks, correctly.",
+    *,
+    model: str,
+    against: Literal["reference", "baseline"] = "reference",
+    **params: Any,
+) -> Grader:
+    """The output is no worse than the reference answer, or than the baseline run's output.
+
+    The judge sees both orders, and the score is the mean of win 1, tie 0.5 and loss 0. So a judge that picks
+    the same slot twice gives a tie. With nothing to compare against, it does not apply.
+    """
+    if against not in ("reference", "baseline"):
+        raise InputError(f'pairwise() compares against "reference" or "baseline", not {against!r}.')
+    asked, task = Judge(model, params), _TASK + criterion
+
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade | None:
+        other = (
+            case.expect.get("output") if against == "reference" else (sample or Sample()).baseline_output()
+        )
+        if other is None:
+            return None
+        ours, theirs = as_text(output), as_text(other)
+        if ours == theirs:
+            return Grade(score=0.5, reason=f"The same text as the {against}.")
+        verdicts = [
+            asked.ask(task, {"input": request_of(case), "output_A": a, "output_B": b}, _FORM)
+            for a, b in ((ours, theirs), (theirs, ours))
+        ]
+        one, two = map(_FORM.decide, verdicts)
+        worth = {"first": 1, "tie": 0, "second": -1}
+        return Grade(
+            score=0.5 + (worth[one] - worth[two]) / 4,
+            reason=f"Slots picked: {one}, {two}. With the output as A: {reason_of(verdicts[0])} "
+            f"With the output as B: {reason_of(verdicts[1])}",
+        )
+
+    return asked.grader(grade, "pairwise", (task, _FORM.example, against))
+
+
+@dataclass(frozen=True, slots=True)
+class PositionBias:
+    """Of the pairs judged in both orders, how many went to the same slot both times."""
+
+    pairs: int
+    first_twice: int
+    second_twice: int
+
+    def __str__(self) -> str:
+        return (
+            f"Of {self.pairs} pairs, the judge picked the first slot in both orders in {self.first_twice} "
+            f"and the second in {self.second_twice}. These count as ties."
+        )
+
+
+def position_bias(reasons: Iterable[str | None]) -> PositionBias:
+    """From the reasons of a pairwise judge's grades. Other reasons are passed over."""
+    picks = Counter(match.groups() for reason in reasons if (match := _PICKED.match(reason or "")))
+    return PositionBias(picks.total(), picks["first", "first"], picks["second", "second"])
+
+
+def similarity(*, model: str, threshold: float = 0.8, **params: Any) -> Grader:
+    """The cosine between the embeddings of the output and of the nearest reference answer, floored at 0."""
+    asked = Judge(model, params)
+
+    def grade(case: Case, output: Any) -> Grade | None:
+        from backslide.graders.llm import embed
+
+        if not (references := as_list(case.expect.get("output"))):
+            return None
+        if not (text := as_text(output)).strip():
+            return Grade(score=0.0, reason="the output is empty")
+        ours = embed(model, text, **params)
+        cosine = max(_cosine(ours, embed(model, as_text(other), **params)) for other in references)
+        return Grade(score=min(max(cosine, 0.0), 1.0), reason=f"cosine {cosine:.3f}")
+
+    return asked.grader(grade, "similarity", None, threshold)
+
+
+def _cosine(one: list[float], two: list[float]) -> float:
+    return round(
+        sum(x * y for x, y in zip(one, two, strict=True)) / (math.hypot(*one) * math.hypot(*two)), 12
+    )

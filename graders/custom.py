@@ -1,0 +1,100 @@
+"""Fitting any grader to a suite: its name, the field it reads, the cases it applies to, its threshold."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from backslide.case import Case
+from backslide.errors import InputError
+from backslide.grade import Grade, Grader, Sample
+from backslide.graders.reading import MISSING, as_data, pick
+
+
+def customize(
+    grader: Grader | Callable[..., Any],
+    *,
+    name: str | None = None,
+    field: str | Callable[[Any], Any] | None = None,
+    when: str | Collection[str] | Callable[[Case], Any] | None = None,
+    threshold: float | None = None,
+) -> Grader:
+    """A copy of a built-in grader or of your own function, with the changes given.
+
+    `field` is a dotted path into the output, or a function of it; an output without it fails. For a path,
+    the reference answer is the same field of `expect.output`, else `expect.FIELD`, else `expect.output`.
+    `when` is a category, several, or a function of the case. Named checks get `name` as their prefix.
+    """
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"A threshold is a score from 0 to 1, not {threshold}.")
+    if not isinstance(grader, Grader):
+        grader = Grader(grader, getattr(grader, "__name__", type(grader).__name__))
+    inner = grader
+    prefix = name or (f"{inner.name}.{field}" if isinstance(field, str) else None)
+    if when is not None and not callable(when):
+        when = sorted([when] if isinstance(when, str) else when)
+    categories = {category.casefold() for category in when} if isinstance(when, list) else None
+
+    def narrowed(case: Case) -> Case | None:
+        if categories is not None and case.category.casefold() not in categories:
+            return None
+        if callable(when) and not when(case):
+            return None
+        return _with_reference(case, field) if isinstance(field, str) else case
+
+    def validate(case: Case) -> None:
+        if inner.validate and (seen := narrowed(case)):
+            inner.validate(seen)
+
+    call = with_sample(inner.function)
+
+    def start(case: Case, output: Any, sample: Sample | None) -> Any:
+        if (seen := narrowed(case)) is None:
+            return None
+        if field is not None:
+            output = field(output) if callable(field) else pick(output, field)
+        if output is MISSING:
+            return Grade(False, reason=f"the output has no field {field}", signals={"format_failure": True})
+        return call(seen, output, sample)
+
+    def named(result: Any) -> Any:
+        if prefix and isinstance(result, Mapping):
+            return {f"{prefix}.{key}": value for key, value in result.items()}
+        return result
+
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> Any:
+        return named(start(case, output, sample))
+
+    async def grade_async(case: Case, output: Any, sample: Sample | None = None) -> Any:
+        result = start(case, output, sample)
+        return named(await result if inspect.isawaitable(result) else result)
+
+    is_async = any(map(inspect.iscoroutinefunction, (inner.function, type(inner.function).__call__)))
+    return dataclasses.replace(
+        inner,
+        function=grade_async if is_async else grade,
+        name=prefix or inner.name,
+        identity=(inner.function if inner.identity is None else inner.identity, field, when),
+        threshold=inner.threshold if threshold is None else threshold,
+        quick=inner.quick and not callable(field) and not callable(when),
+        validate=validate,
+    )
+
+
+def with_sample(function: Callable[..., Any]) -> Callable[[Case, Any, Sample | None], Any]:
+    """One way to call a grading function, whether or not it asks for the sample."""
+    if "sample" in inspect.signature(function).parameters:
+        return lambda case, output, sample: function(case, output, sample=sample or Sample())
+    return lambda case, output, sample: function(case, output)
+
+
+def _with_reference(case: Case, field: str) -> Case:
+    whole = as_data(case.expect.get("output"))
+    reference = pick(whole, field)
+    if reference is MISSING and field != "output":
+        reference = pick(case.expect, field)
+    if reference is MISSING and not isinstance(whole, dict):
+        return case
+    return dataclasses.replace(
+        case, expect={**case.expect, "output": None if reference is MISSING else reference}
+    )

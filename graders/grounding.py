@@ -1,0 +1,111 @@
+"""Judges for retrieval-augmented answers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from backslide.case import Case
+from backslide.grade import Grade, Grader, Sample
+from backslide.graders.asking import Judge, reason_of, request_of
+from backslide.graders.judges import checklist
+from backslide.graders.reading import MISSING, as_data, as_list, as_text, listed, pick
+from backslide.graders.repairs import messages
+from backslide.graders.verdict import Form, UnreadableVerdict, record, truth
+
+Context = str | Callable[[Case, Any], Any]
+
+_FAITHFUL = (
+    "You check an output against its context. List each factual claim that the output makes, in a few words. "
+    'Set "supported" to true only if the context states or plainly implies the claim; what you know yourself '
+    "does not count. Greetings, questions and admissions of not knowing are not claims."
+)
+_RELEVANT = (
+    'You check a search. Take each numbered passage by itself. Give a short reason, then set "pass" to true '
+    "if the passage helps to answer the input, else to false."
+)
+
+
+def _unsupported(verdict: dict[str, Any]) -> list[Any]:
+    if not isinstance(claims := verdict["claims"], list):
+        raise UnreadableVerdict('"claims" is not a list')
+    return [claim.get("claim") for claim in claims if not truth(claim, "supported")]
+
+
+_CLAIMS = Form(
+    '{"claims": [{"claim": "...", "supported": true}]}',
+    record(claims={"type": "array", "items": record(claim="string", supported="boolean")}),
+    ["claims"],
+    _unsupported,
+)
+
+
+def faithfulness(
+    *, model: str, context: Context = "context", threshold: float = 1.0, **params: Any
+) -> Grader:
+    """The share of the output's claims that the context supports. The reason lists the others.
+
+    `context` names a field of the output or of the case, or is a function of `(case, output)`. Where there is
+    no field called "context", it is all that the task sent in its last model call. It is never cut.
+    """
+    asked = Judge(model, params)
+
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade:
+        passages, answer = _split(case, output, context)
+        prompts = [call for call in (sample.calls if sample else ()) if call.prompt and call.reply]
+        if passages is MISSING and context == "context" and prompts:
+            passages = [text for role, text in messages(prompts[-1]) if role != "assistant"]
+        sections = {
+            "input": request_of(case, leave_out=context),
+            "context": "\n\n".join(map(as_text, _passages(passages, context))),
+            "output": as_text(answer),
+        }
+        verdict = asked.ask(_FAITHFUL, sections, _CLAIMS)
+        claims, unsupported = len(verdict["claims"]), _unsupported(verdict)
+        if not unsupported:
+            return Grade(score=1.0, reason=f"{claims} claims, none unsupported")
+        reason = f"{len(unsupported)} of {claims} claims unsupported: " + "; ".join(map(as_text, unsupported))
+        return Grade(score=(claims - len(unsupported)) / claims, reason=reason)
+
+    return asked.grader(grade, "faithfulness", (_FAITHFUL, _CLAIMS.example, context), threshold)
+
+
+def context_relevance(
+    *, model: str, context: Context = "context", threshold: float = 0.5, **params: Any
+) -> Grader:
+    """The share of the context's passages that help to answer the input."""
+    asked = Judge(model, params)
+
+    def grade(case: Case, output: Any) -> Grade:
+        if not (passages := _passages(_split(case, output, context)[0], context)):
+            return Grade(score=0.0, reason="the context is empty")
+        form = checklist(len(passages))
+        sections = {f"passage_{key}": text for key, text in zip(form.keys, passages, strict=True)}
+        verdict = asked.ask(_RELEVANT, {"input": request_of(case, leave_out=context), **sections}, form)
+        idle = [
+            f"passage {key}: {reason_of(verdict[key])}"
+            for key in form.keys
+            if not truth(verdict[key], "pass")
+        ]
+        reason = f"not relevant: {listed(idle)}" if idle else None
+        return Grade(score=(len(passages) - len(idle)) / len(passages), reason=reason)
+
+    return asked.grader(grade, "context_relevance", (_RELEVANT, context), threshold)
+
+
+def _split(case: Case, output: Any, context: Context) -> tuple[Any, Any]:
+    """The context, and the output without it."""
+    if callable(context):
+        return context(case, output), output
+    if isinstance(data := as_data(output), dict) and context in data:
+        return data[context], {key: value for key, value in data.items() if key != context}
+    found = (pick(place, context) for place in (data, case.inputs, case.expect, case.metadata))
+    return next((value for value in found if value is not MISSING), MISSING), output
+
+
+def _passages(found: Any, context: Context) -> list[Any]:
+    if found is MISSING:
+        raise LookupError(f'neither the output nor the case has a field "{context}": name it with context=')
+    return (
+        [f"{key}: {as_text(text)}" for key, text in found.items()]
+        if isinstance(found, dict)
+        else as_list(found)
+    )

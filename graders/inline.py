@@ -1,0 +1,197 @@
+"""Checks written in a case file, in the vocabulary of promptfoo and pydantic-evals."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from typing import Any
+
+from backslide import graders
+from backslide.case import Case
+from backslide.errors import InputError
+from backslide.grade import Grade, Grader, Sample
+from backslide.graders.custom import with_sample
+from backslide.graders.reading import as_data, as_list, as_text, embedded_json, quoted
+from backslide.graders.safety import refuses
+from backslide.graders.structure import schema_check
+
+Spec = dict[str, Any]
+
+_FACTUAL = "The output contradicts nothing in this statement, though it may say more or less: "
+
+
+def from_spec(spec: Spec, judge_model: str | None = None) -> Grader:
+    """A grader from the likes of `{"type": "not-contains", "value": "sorry"}`."""
+    name = as_text(spec.get("type"))
+    kind = name.removeprefix("not-")
+    if kind not in _PLAIN and kind not in _JUDGED:
+        raise InputError(
+            f'A check of type "{name}" cannot run here. Write it as a Python function among the suite\'s '
+            f"graders, or use one of: {', '.join(sorted(_PLAIN | _JUDGED))}."
+        )
+    if unusable := [key for key in ("transform", "contextTransform", "rubricPrompt") if spec.get(key)]:
+        raise InputError(f'The "{unusable[0]}" of a "{name}" check cannot run here. Use graders.customize().')
+    if as_text(spec.get("value")).startswith("file://"):
+        raise InputError(f'The "{name}" check points to {spec["value"]}. Write the value in the case itself.')
+    try:
+        grader = _PLAIN[kind](spec) if kind in _PLAIN else _JUDGED[kind](spec, _model(spec, judge_model))
+    except KeyError as error:
+        raise InputError(f'The check {quoted(spec)} needs a "{error.args[0]}".') from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The check {quoted(spec)} cannot be used: {error}") from None
+    grader = _negated(grader, spec) if kind != name else grader
+    identity = (name, spec.get("value"), grader.identity)
+    return dataclasses.replace(grader, name=as_text(spec.get("metric")) or name, identity=identity)
+
+
+def _model(spec: Spec, judge_model: str | None) -> str:
+    """A check's own provider, as `openai:chat:gpt-4.1` or `openai/gpt-4.1`, or else the suite's judge."""
+    own = spec.get("provider") or spec.get("model")
+    if own := own.get("id") if isinstance(own, dict) else own:
+        provider, *rest = own.split(":")
+        kinds = ("chat", "completion", "messages", "responses", "embedding", "embeddings")
+        return own if "/" in provider or not rest else f"{provider}/{':'.join(rest[rest[0] in kinds :])}"
+    if spec["type"].endswith("similar"):
+        raise InputError('give it a "provider", such as "openai:embedding:text-embedding-3-small".')
+    if not judge_model:
+        raise InputError("it needs a model to judge with. Name one with Suite(judge_model=...).")
+    return judge_model
+
+
+def _negated(grader: Grader, spec: Spec) -> Grader:
+    call, reason = with_sample(grader.function), f"{spec['type'][4:]} {as_text(spec.get('value'))}".strip()
+
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> bool | Grade | None:
+        if (result := call(case, output, sample)) is None:
+            return None
+        if isinstance(result, Grade):
+            result = (result.score or 0) >= grader.threshold if result.passed is None else result.passed
+        return not result or Grade(False, reason=f"should not, but does pass {quoted(reason)}")
+
+    return dataclasses.replace(grader, function=grade)
+
+
+def _test(holds: Callable[[Any, Sample], Any], failure: str) -> Grader:
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> bool | Grade:
+        return bool(holds(output, sample or Sample())) or Grade(False, reason=failure)
+
+    return Grader(grade, "", failure, quick=True)
+
+
+def _against(grader: Grader, reference: Any) -> Grader:
+    def grade(case: Case, output: Any) -> Any:
+        return grader(dataclasses.replace(case, expect={"output": reference}), output)
+
+    return dataclasses.replace(grader, function=grade)
+
+
+def _equals(spec: Spec) -> Grader:
+    value = spec["value"]
+    if value is None or isinstance(value, list):
+        return _test(lambda output, _: as_data(output) == value, f"expected {quoted(value)}")
+    return _against(graders.exact_match(case_sensitive=True), value)
+
+
+def _contains(spec: Spec) -> Grader:
+    kind, value = spec["type"].removeprefix("not-"), spec["value"]
+    if isinstance(value, dict):
+        return _against(graders.json_fields(), value)
+    if not (texts := as_list(value, ",") if "-" in kind else [as_text(value)]):
+        raise KeyError("value")
+    inner = graders.contains(*texts, any_of=kind.endswith("-any"), case_sensitive=kind[0] != "i")
+    return dataclasses.replace(inner, function=lambda case, output: inner(case, _with_keys(output)))
+
+
+def _with_keys(output: Any) -> Any:
+    """Other tools search a structure's keys as well as its values."""
+    return output if isinstance(output, str) else [output, as_text(output)]
+
+
+def _is_json(spec: Spec) -> Grader:
+    if not (schema := as_data(spec.get("value"))):
+        return graders.valid_json()
+    schema_check(schema)
+    return graders.json_schema(schema)
+
+
+def _contains_json(spec: Spec) -> Grader:
+    schema = as_data(spec.get("value"))
+    problem = schema_check(schema) if schema else lambda text: None
+
+    def holds(output: Any, sample: Sample) -> bool:
+        text = as_text(output)
+        return any(not problem(text[a:b]) for _, a, b in embedded_json(text, r"\{", json.JSONDecoder()))
+
+    return _test(holds, "holds no JSON object" + " that fits the schema" * bool(schema))
+
+
+def _word_count(spec: Spec) -> Grader:
+    value = as_data(spec["value"])
+    bounds = value if isinstance(value, dict) else {"min": value, "max": value}
+    most = bounds.get("max")
+    return graders.length(at_least=int(bounds.get("min", 0)), at_most=None if most is None else int(most))
+
+
+def _starts_with(spec: Spec) -> Grader:
+    start = as_text(spec["value"])
+    return _test(lambda output, _: as_text(output).startswith(start), f"does not start with {quoted(start)}")
+
+
+def _is_instance(spec: Spec) -> Grader:
+    name = spec["value"]
+    return _test(
+        lambda output, _: any(name in (kind.__name__, kind.__qualname__) for kind in type(output).__mro__),
+        f"is not an instance of {name}",
+    )
+
+
+def _finish_reason(spec: Spec) -> Grader:
+    wanted = as_text(spec["value"]).lower()
+    same = {"end_turn": "stop", "completed": "stop", "max_tokens": "length", "tool_use": "tool_calls"}
+
+    def holds(output: Any, sample: Sample) -> bool:
+        if not sample.calls or not (reason := (sample.calls[-1].finish_reason or "").lower()):
+            raise LookupError("no model call with a finish reason was seen")
+        return wanted in (reason, same.get(reason))
+
+    return _test(holds, f"the last model call did not finish with {wanted}")
+
+
+def _threshold(spec: Spec, default: float | None = None) -> float:
+    return float(spec["threshold"] if default is None else spec.get("threshold", default))
+
+
+_PLAIN: dict[str, Callable[[Spec], Grader]] = {
+    **{f"{case}contains{how}": _contains for case in ("", "i") for how in ("", "-any", "-all")},
+    "contains-json": _contains_json,
+    "cost": lambda spec: graders.max_cost(_threshold(spec)),
+    "equals": _equals,
+    "equals-expected": lambda spec: graders.exact_match(case_sensitive=True),
+    "finish-reason": _finish_reason,
+    "is-instance": _is_instance,
+    "is-json": _is_json,
+    "is-refusal": lambda spec: _test(lambda output, _: refuses(output), "is not a refusal"),
+    "latency": lambda spec: graders.max_latency(seconds=_threshold(spec) / 1000),
+    "regex": lambda spec: graders.regex(as_text(spec["value"])),
+    "starts-with": _starts_with,
+    "word-count": _word_count,
+}
+_JUDGED: dict[str, Callable[[Spec, str], Grader]] = {
+    **dict.fromkeys(
+        ("llm-rubric", "model-graded-closedqa", "g-eval"),
+        lambda spec, model: graders.judge(spec["value"], model=model),
+    ),
+    **dict.fromkeys(
+        ("factuality", "model-graded-factuality"),
+        lambda spec, model: graders.judge(_FACTUAL + as_text(spec["value"]), model=model),
+    ),
+    "answer-relevance": lambda spec, model: graders.judge("The output addresses the input.", model=model),
+    "context-faithfulness": lambda spec, model: graders.faithfulness(
+        model=model, threshold=_threshold(spec, 1)
+    ),
+    "context-relevance": lambda spec, model: graders.context_relevance(
+        model=model, threshold=_threshold(spec, 0.5)
+    ),
+    "similar": lambda spec, model: _against(
+        graders.similarity(model=model, threshold=_threshold(spec, 0.75)), spec["value"]
+    ),
+}

@@ -1,0 +1,105 @@
+"""Judges that hold one output against a rubric."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from backslide.case import Case
+from backslide.errors import InputError
+from backslide.grade import Grade, Grader
+from backslide.graders.asking import Judge, reason_of, request_of
+from backslide.graders.reading import as_text
+from backslide.graders.verdict import Form, one_of, record, truth
+
+Rubric = str | Sequence[str] | Mapping[str, str]
+
+_ITEM = '{"reason": "...", "pass": true}'
+_ITEM_SCHEMA = record(reason="string", **{"pass": "boolean"})
+_ONE = Form(_ITEM, _ITEM_SCHEMA, ["pass"], lambda verdict: truth(verdict, "pass"))
+_POINTS = ("1", "2", "3", "4", "5")
+_SCALE = Form(
+    '{"reason": "...", "score": 3}',
+    record(reason="string", score={"type": "integer", "enum": [1, 2, 3, 4, 5]}),
+    ["score"],
+    lambda verdict: one_of(verdict, "score", _POINTS),
+)
+
+_ROLE = "You grade the output of an application, given its input and perhaps a reference answer."
+_ASK_ONE = 'Give a short reason, then set "pass" to true if the output meets this criterion, else to false.'
+_ASK_EACH = (
+    'Take each numbered criterion by itself. Give a short reason, then set "pass" to true if the output '
+    "meets it, else to false."
+)
+_ASK_SCALE = (
+    'Give a short reason, then set "score" by this criterion: 1 fails it entirely, 2 mostly fails it, '
+    "3 half meets it, 4 meets it with small flaws, 5 meets it fully."
+)
+
+
+def judge(rubric: Rubric = (), *, model: str, fails_if: Rubric = (), **params: Any) -> Grader:
+    """The output meets each criterion of `rubric`, and shows none of the failures in `fails_if`.
+
+    Each gets a yes or no and a reason. Given as a dict, each is a check of its own, named by its key.
+    Further parameters, such as `api_base` and `max_tokens`, go to LiteLLM.
+    """
+    asked = Judge(model, params)
+    items = _items(rubric, "{}") + _items(fails_if, "The output is free of this failure: {}")
+    if not items:
+        raise InputError('judge() needs a rubric, such as "The answer names the refund period."')
+    if len(items) == 1:
+        task, form = f"{_ROLE} {_ASK_ONE}\n\nCriterion: {items[0][1]}", _ONE
+    else:
+        numbered = "\n".join(f"{number}. {text}" for number, (_, text) in enumerate(items, 1))
+        task, form = f"{_ROLE} {_ASK_EACH}\n\n{numbered}", checklist(len(items))
+
+    def grade(case: Case, output: Any) -> Grade | dict[str, Grade]:
+        verdict = asked.ask(task, _sections(case, output), form)
+        answers = [verdict] if len(items) == 1 else [verdict[key] for key in form.keys]
+        grades = [Grade(truth(answer, "pass"), reason=reason_of(answer) or None) for answer in answers]
+        if any(name for name, _ in items):
+            return {name or text: one for (name, text), one in zip(items, grades, strict=True)}
+        if len(grades) == 1:
+            return grades[0]
+        lines = [
+            f"{'Met' if one.passed else 'Failed'}: {text} ({one.reason})"
+            for (_, text), one in sorted(zip(items, grades, strict=True), key=lambda x: bool(x[1].passed))
+        ]
+        return Grade(score=sum(bool(one.passed) for one in grades) / len(grades), reason="\n".join(lines))
+
+    return asked.grader(grade, "judge", (task, form.example, [name for name, _ in items]), 1.0)
+
+
+def rating(criterion: str, *, model: str, at_least: int = 4, **params: Any) -> Grader:
+    """A rating from 1 to 5, which passes from `at_least`. Its score is (rating - 1) / 4."""
+    if at_least not in (2, 3, 4, 5) or not criterion.strip():
+        raise InputError("rating() needs a criterion, and at_least from 2 to 5.")
+    asked, task = Judge(model, params), f"{_ROLE} {_ASK_SCALE}\n\nCriterion: {criterion}"
+
+    def grade(case: Case, output: Any) -> Grade:
+        verdict = asked.ask(task, _sections(case, output), _SCALE)
+        points = int(_SCALE.decide(verdict))
+        return Grade(score=(points - 1) / 4, reason=f"{points} of 5. {reason_of(verdict)}".strip())
+
+    return asked.grader(grade, "rating", (task, _SCALE.example), (at_least - 1) / 4)
+
+
+def checklist(size: int) -> Form:
+    """A reason and a yes or no under each number. One left out is no verdict."""
+    keys = [str(number) for number in range(1, size + 1)]
+    return Form(
+        "{" + ", ".join(f'"{key}": {_ITEM}' for key in keys) + "}",
+        record(**dict.fromkeys(keys, _ITEM_SCHEMA)),
+        keys,
+        lambda verdict: [truth(verdict.get(key), "pass") for key in keys],
+    )
+
+
+def _items(rubric: Rubric, wording: str) -> list[tuple[str | None, str]]:
+    texts = [rubric] if isinstance(rubric, str) else rubric
+    named = list(texts.items()) if isinstance(texts, Mapping) else [(None, text) for text in texts]
+    if not all(isinstance(text, str) and text.strip() for _, text in named):
+        raise InputError("Each criterion of a judge must be a text that is not empty.")
+    return [(name, wording.format(text.strip())) for name, text in named]
+
+
+def _sections(case: Case, output: Any) -> dict[str, Any]:
+    return {"input": request_of(case), "reference": case.expect.get("output"), "output": as_text(output)}

@@ -1,0 +1,49 @@
+"""Comparing a structured value with the one expected, and saying where they part."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from backslide.graders.reading import MISSING, fold, quoted
+
+
+def difference(
+    expected: Any, actual: Any, *, exact: bool, spelling: Callable[[str], str] = fold, path: str = ""
+) -> str | None:
+    """The first difference, or None. Unless `exact`, objects may have keys beyond those expected.
+
+    1 equals 1.0, but neither equals true or "1". In place of a value, `{"$one_of": [...]}` allows several,
+    and `"$optional": true` beside it lets the key be left out.
+    """
+
+    def within(wanted: Any, found: Any, step: Any = None) -> str | None:
+        below = path if step is None else f"{path}.{step}".lstrip(".")
+        return difference(wanted, found, exact=exact, spelling=spelling, path=below)
+
+    where = path or "the value"
+    choices = expected.get("$one_of") if isinstance(expected, dict) else None
+    if actual is MISSING:
+        return None if choices is not None and expected.get("$optional") else f"{where} is missing"
+    if choices is not None:
+        if any(within(choice, actual) is None for choice in choices):
+            return None
+        return f"{where} is {quoted(actual)}, expected one of {quoted(choices)}"
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        if exact and (extra := [key for key in actual if key not in expected]):
+            return f"{where} has the unexpected key {quoted(extra[0])}"
+        found = (within(item, actual.get(key, MISSING), key) for key, item in expected.items())
+        return next(filter(None, found), None)
+    if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+        return next(filter(None, map(within, expected, actual, range(len(actual)))), None)
+    if _equal(expected, actual, spelling):
+        return None
+    return f"{where} is {quoted(actual)}, expected {quoted(expected)}"
+
+
+def _equal(expected: Any, actual: Any, spelling: Callable[[str], str]) -> bool:
+    types = {type(expected), type(actual)}
+    if types == {str}:
+        return spelling(expected) == spelling(actual)
+    if float in types and types <= {int, float}:
+        return math.isclose(expected, actual, rel_tol=1e-12)
+    return len(types) == 1 and expected == actual

@@ -1,0 +1,60 @@
+"""Telling from a sample's model calls that the application asked again after a malformed reply."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import orjson
+
+from backslide.calls.record import Call
+from backslide.graders.reading import as_text, as_words
+
+_COMPLAINT = re.compile(r"valid|error|malformed|\bfix|pars(e|ing)|again|\bonly\b", re.IGNORECASE)
+
+
+def was_repaired(calls: Sequence[Call], problem: Callable[[str], str | None]) -> bool:
+    """Whether a reply with a `problem` was followed by a retry that had none.
+
+    The prose steps of a chain and the tool calls of an agent are not failed attempts.
+    """
+    if len(calls) < 2:
+        return False
+    good = None
+    for call in reversed([call for call in calls if call.error is None and call.prompt]):
+        if not problem(payload(call)):
+            good = call
+        elif good is not None and _is_retry(call, good):
+            return True
+    return False
+
+
+def payload(call: Call) -> str:
+    """The reply's text, or the arguments of its tool call, which is how some models give structure."""
+    tool_calls = orjson.loads(call.tool_calls or "[]")
+    return as_text(tool_calls[0].get("arguments")) if tool_calls else call.reply or ""
+
+
+def messages(call: Call) -> list[tuple[str, str]]:
+    """The role and text of each message that was sent."""
+    sent = orjson.loads(call.prompt or "[]")
+    return [(message.get("role") or "user", as_words(message.get("content"))) for message in sent]
+
+
+def _is_retry(first: Call, second: Call) -> bool:
+    if _tools(first) and _tools(first) != _tools(second):
+        return False
+    if first.prompt == second.prompt:
+        return True
+    asked, reply = [text for _, text in messages(first)], payload(first)
+    added = "\n".join(text for _, text in messages(second))
+    quotes_reply = bool(reply.strip()) and reply.strip() in added
+    repeats_request = all(text in added for text in asked)
+    if not (quotes_reply or repeats_request):
+        return False
+    for text in (*asked, reply.strip()):
+        added = added.replace(text, "", 1)
+    attempted = "{" in reply or any("json" in text.lower() for text in (*asked, first.params or ""))
+    return attempted and bool(_COMPLAINT.search(added) or (repeats_request and not quotes_reply))
+
+
+def _tools(call: Call) -> list[str]:
+    return [tool_call.get("name") for tool_call in orjson.loads(call.tool_calls or "[]")]

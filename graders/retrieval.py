@@ -1,0 +1,108 @@
+"""Graders for what was retrieved and what was cited."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from backslide.case import Case
+from backslide.errors import InputError
+from backslide.grade import Grade, Grader
+from backslide.graders.reading import MISSING, as_data, as_list, as_text, as_words, fold, listed, pick, quoted
+from backslide.graders.text import compiled
+
+_SEPARATORS = ",;\n"
+# Brackets round ids that hold a digit, such as [3], [doc-3] or [faq2, faq7]; a Markdown link is not one.
+_CITATION = r"\[\^?((?=[^\[\]]{0,200}\d)[\w.#/:-]+(?:[,;] ?[\w.#/:-]+)*)\](?!\()"
+
+
+def retrieval_recall(k: int | None = None, *, threshold: float = 1.0) -> Grader:
+    """The share of `expect.sources` among the first `k` documents that the output lists."""
+    return _ranking("recall", k, threshold, lambda hits, relevant: sum(hits) / relevant)
+
+
+def retrieval_precision(k: int | None = None, *, threshold: float = 0.5) -> Grader:
+    """The share of the first `k` places, or of all documents listed, that hold one of `expect.sources`."""
+    return _ranking("precision", k, threshold, lambda hits, _: sum(hits) / (k or len(hits) or 1))
+
+
+def retrieval_rank(k: int | None = None, *, threshold: float = 1 / 3) -> Grader:
+    """One over the rank of the first of `expect.sources`. By default it must be in the top three."""
+    return _ranking("rank", k, threshold, lambda hits, _: 1 / (hits.index(True) + 1) if any(hits) else 0.0)
+
+
+def _ranking(kind: str, k: int | None, threshold: float, score: Callable[[list[bool], int], float]) -> Grader:
+    if k is not None and k < 1:
+        raise InputError(f"retrieval_{kind}() needs k of 1 or more, not {k}.")
+
+    def grade(case: Case, output: Any) -> Grade | None:
+        if not (relevant := _ids(case.expect.get("sources"))):
+            return None
+        if isinstance(documents := as_data(output), dict):
+            raise TypeError(
+                f"the output is an object with {listed(documents)}, not a list of documents: "
+                "name the list with graders.customize(..., field=...)"
+            )
+        ranked = _ids(documents)[:k]
+        missed = [item for item in relevant if item not in ranked]
+        reason = f"retrieved {listed(ranked[:20]) or 'nothing'}" + (
+            f"; missed {listed(missed)}" * bool(missed)
+        )
+        return Grade(score=score([item in relevant for item in ranked], len(relevant)), reason=reason)
+
+    name = f"retrieval_{kind}"
+    return Grader(grade, f"{name}@{k}" if k else name, (name, k), threshold, quick=True)
+
+
+def citations(pattern: str | re.Pattern[str] = _CITATION, *, documents: str = "documents") -> Grader:
+    """The output cites all of `expect.sources` (else anything at all), and nothing that it was not given.
+
+    What it was given is the input or output field named `documents`, if there is one. Documents without ids
+    are numbered from 1. An empty `expect.sources` list asks for no citation.
+    """
+    marker = compiled(pattern)
+
+    def grade(case: Case, output: Any) -> bool | Grade:
+        data, given = as_data(output), pick(case.inputs, documents)
+        if isinstance(data, dict) and documents in data:
+            given, data = data[documents], {key: item for key, item in data.items() if key != documents}
+        cited = _ids(",".join(match[match.lastindex or 0] for match in marker.finditer(as_words(data))))
+        sources, problems = case.expect.get("sources"), []
+        if missed := [item for item in _ids(sources) if item not in cited]:
+            problems.append(f"does not cite {listed(missed)}")
+        elif not cited and sources in (None, ""):
+            problems.append("cites nothing")
+        if given is not MISSING and (invented := [item for item in cited if not _among(item, given)]):
+            problems.append(f"cites {listed(invented)}, which it was not given")
+        return Grade(False, reason="; ".join(problems)) if problems else True
+
+    return Grader(grade, "citations", ("citations", marker, documents), quick=True)
+
+
+def _among(cited: str, documents: Any) -> bool:
+    """By id, by number, or as a marker inside the documents' text."""
+    data = as_data(documents)
+    if isinstance(data, dict):
+        return cited in map(fold, data)
+    items = as_list(data, _SEPARATORS)
+    numbered = isinstance(data, list) and cited in map(str, range(1, len(items) + 1))
+    named = [item["id"] if isinstance(item, dict) and "id" in item else item for item in items]
+    if any(fold(as_text(item)).isdigit() for item in named):
+        numbered = False
+    return (
+        numbered or cited in (fold(as_text(item)) for item in named) or f"[{cited}]" in fold(as_words(data))
+    )
+
+
+def _ids(documents: Any) -> list[str]:
+    """Distinct ids in their order. A document is its id, a pair that starts with it, or has an `id`."""
+    ids = []
+    for item in as_list(documents, _SEPARATORS):
+        if isinstance(item, dict):
+            found = (
+                pick(item, path) for path in ("id", "doc_id", "source", "metadata.id", "metadata.source")
+            )
+            if (named := next((x for x in found if x is not MISSING and x is not None), None)) is None:
+                raise TypeError(f"the document {quoted(item)} has no id, doc_id or source")
+            item = named
+        ids.append(fold(as_text(item[0] if isinstance(item, list) and item else item)))
+    return list(dict.fromkeys(ids))
