@@ -43,7 +43,7 @@ def _checked(patch: Callable[[Any], None]) -> Callable[[ModuleType], None]:
     return apply
 
 
-def _wrap(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
+def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     """Replace a method with a function that gets the original as its first argument."""
     original = getattr(owner, name)
 
@@ -102,6 +102,11 @@ def _google(api: Any) -> None:
         return False if built else original(client)
 
 
+def _litellm(catalog: Any) -> None:
+    """LiteLLM sends some requests from Rust, out of sight. It asks this first, where it has a Python path."""
+    _wrap(catalog, "rust_might_handle")(lambda original, *args, **kwargs: False)
+
+
 def _threads(module: Any) -> None:
     @_wrap(module.Thread, "start")
     def start(original: Callable[..., Any], thread: threading.Thread) -> None:
@@ -141,4 +146,5 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "httpx2": _httpx,
     "requests.adapters": _requests,
     "google.genai._api_client": _google,
+    "litellm.rust_bridge.catalog": _litellm,
 }

@@ -98,7 +98,7 @@ class Sender:
                 if fault and fault.kind != "rejected":
                     self.meter.stop(
                         f"{self.endpoint.origin} did not say which version of {self.request.model} it serves "
-                        f"({fault.message}). Add --resume once it is back, or --offline to skip the check."
+                        f"({fault.message}). Add --resume later, or --offline to skip the check."
                     )
                     self.waiter.go_on()
                 versions.setdefault(self._model, None)

@@ -1,0 +1,202 @@
+"""Throttling, outages, hangs, bad keys and caps."""
+
+import asyncio
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
+
+import httpx
+import pytest
+from provider import Reply, last_message
+
+from backslide.calls import sending
+from backslide.calls.faults import Answer, fault_of
+from backslide.calls.scope import current
+from backslide.calls.settings import Models
+
+
+def in_turn(provider, *replies):
+    waiting = iter(replies)
+    provider.reply = lambda body: next(waiting)
+
+
+@pytest.fixture
+def many(sample, ask):
+    def many(run, count, workers):
+        def one(number):
+            with sample(run, str(number)) as scope:
+                return ask(str(number)), scope
+
+        with run, ThreadPoolExecutor(workers) as pool:
+            return list(pool.map(one, range(count)))
+
+    return many
+
+
+def test_retry_after_is_honoured_and_is_not_latency(provider, once, ask):
+    throttled = Reply(status=429, headers={"Retry-After": "0.3"})
+    in_turn(provider, throttled, throttled, "through")
+    began = time.perf_counter()
+    text, scope = once(ask)
+    wall_ms = 1000 * (time.perf_counter() - began)
+    [call] = scope.calls
+    assert (text, call.retries, scope.provider_error) == ("through", 2, None)
+    assert call.waited_ms >= 590
+    assert scope.waited_s == pytest.approx(call.waited_ms / 1000)
+    assert scope.latency_ms(wall_ms) <= wall_ms - 590
+
+
+def test_a_429_holds_back_other_samples(provider, meter, sample, ask):
+    in_turn(provider, Reply(status=429, headers={"Retry-After": "0.6"}), "a", "b")
+    with meter() as run, ThreadPoolExecutor() as pool, sample(run) as first:
+        pool.submit(ask)
+        while not first.waited_s:
+            time.sleep(0.005)
+        with sample(run, "other") as other:
+            ask("other")
+    assert other.waited_s > 0.2
+
+
+def test_every_sample_gets_through_a_flaky_provider(provider, meter, many):
+    dice = random.Random(1)
+
+    def reply(body):
+        roll = dice.random()
+        return Reply(status=429) if roll < 0.3 else Reply(drop=True) if roll < 0.35 else last_message(body)
+
+    provider.reply = reply
+    assert [text for text, _ in many(meter(), 100, 16)] == [str(number) for number in range(100)]
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (Reply("Incorrect API key", status=401), "refused the key"),
+        (Reply("Check your plan", status=429, code="insufficient_quota"), "quota is spent"),
+        (Reply("Slow down", status=429, headers={"Retry-After": "7200"}), "quota is spent"),
+    ],
+)
+def test_a_bad_key_or_spent_quota_stops_the_run(reply, said, provider, meter, many):
+    provider.reply, run = lambda body: reply, meter()
+    results = many(run, 10, 1)
+    assert len(provider.requests) == 1
+    assert said in run.stopped
+    assert reply.text in run.stopped
+    assert all(scope.provider_error for _, scope in results)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind"),
+    [
+        (400, "Your credit balance is too low to access the API", "quota"),
+        (400, "API key not valid. reason: API_KEY_INVALID", "key"),
+        (400, "Too long: your daily report exceeds the context", "rejected"),
+        (403, "Your input was flagged by moderation", "rejected"),
+        (429, "You exceeded your current quota. quotaId: GenerateRequestsPerMinutePerProject", "throttled"),
+        (429, "You exceeded your current quota. quotaId: GenerateRequestsPerDayPerProject", "quota"),
+        (429, "Resource has been exhausted (e.g. check quota).", "throttled"),
+        (529, "Overloaded", "failing"),
+        (200, '{"error": {"code": 400, "message": "too long"}}', "rejected"),
+    ],
+)
+def test_kinds_of_fault(status, body, kind):
+    assert fault_of(Answer(status, {}, body.encode())).kind == kind
+
+
+def test_ways_to_say_when_to_retry():
+    def wait(headers, body=b""):
+        return fault_of(Answer(429, headers, body)).retry_after
+
+    assert wait({"retry-after-ms": "250", "retry-after": "1"}) == 0.25
+    assert wait({}, b'{"error": {"details": [{"retryDelay": "37s"}]}}') == 37
+    assert wait({"retry-after": formatdate(time.time() + 60, usegmt=True)}) == pytest.approx(60, abs=2)
+    assert wait({"retry-after": "soon"}) is None
+
+
+def test_a_rejected_request_is_the_tasks_fault(provider, once, ask):
+    in_turn(provider, Reply("too long", status=400))
+    status, scope = once(ask)
+    assert (status, scope.provider_error, scope.calls[0].error) == (400, None, "HTTP 400: too long")
+
+
+def test_a_swallowed_outage_is_reported_until_a_retry_succeeds(provider, meter, sample, ask):
+    in_turn(provider, *[Reply(status=500)] * 8, "other", "at last")
+    with meter() as run, sample(run) as scope:
+        assert (ask(), ask(), ask("other")) == (500, 500, "other")
+        assert "HTTP 500" in scope.provider_error
+        assert (ask(), scope.provider_error, run.stopped) == ("at last", None, None)
+
+
+@pytest.mark.parametrize("all_down", [True, False])
+def test_failures_in_a_row_stop_the_run_only_if_the_provider_is_down(all_down, provider, meter, many):
+    provider.reply, provider.probes, run = lambda body: Reply(status=500), all_down, meter()
+    many(run, 12, 12)
+    assert bool(run.stopped) == all_down
+
+
+def test_an_unreachable_provider_stops_the_run(provider, meter, sample, ask):
+    provider.close()
+    with meter() as run, sample(run) as scope, pytest.raises(httpx.ConnectError):
+        ask()
+    assert "is not answering" in run.stopped
+    assert scope.calls[0].billed_usd == 0
+
+
+@pytest.mark.parametrize("reply", [Reply("late", delay=0.5), Reply("late", drip=0.05)])
+def test_a_timed_out_sample_is_cut_off_and_frees_its_twin(reply, provider, meter, sample, ask):
+    in_turn(provider, reply, "prompt")
+    later = []
+
+    def task():
+        current.set(scope)
+        with pytest.raises(httpx.ReadTimeout):
+            ask()
+        later.append(ask("next"))
+
+    with meter() as run:
+        scope = run.scope(lambda: "case", 0)
+        thread = threading.Thread(target=task)
+        thread.start()
+        while not provider.requests:
+            time.sleep(0.005)
+        assert (scope.stalled, scope.waited_s) == (True, 0)
+        scope.close()
+        assert scope.calls[0].billed_usd is None
+        with sample(run):
+            assert ask() == "prompt"
+        thread.join(5)
+    assert (later, len(provider.requests)) == ([403], 2)
+
+
+def test_a_cancelled_call_leaves_the_sample_stalled(provider, once):
+    in_turn(provider, Reply(delay=30))
+
+    async def task():
+        async with httpx.AsyncClient(verify=False) as client:
+            request = client.post(f"{provider.url}/responses", json={"model": "m", "input": "hi"})
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(request, 0.3)
+
+    _, scope = once(lambda: asyncio.run(task()))
+    assert (scope.stalled, scope.open, scope.meter.claims) == (True, [], {})
+
+
+def test_a_hung_version_check_is_bounded(provider, once, ask, monkeypatch):
+    once(ask)
+    monkeypatch.setattr(sending, "CHECK_TIMEOUT_S", 0.1)
+    provider.probes, provider.reply = True, lambda body: Reply(drip=0.03)
+    status, scope = once(ask)
+    assert (status, len(provider.requests)) == (403, 3)
+    assert "did not say which version" in scope.meter.stopped
+
+
+@pytest.mark.parametrize(
+    ("models", "share"), [(Models(requests_per_minute=2400), 0.5), (Models(tokens_per_minute=48_000), 1.0)]
+)
+def test_rate_caps(models, share, provider, meter, many):
+    """Both come to 20 calls a second."""
+    began = time.perf_counter()
+    many(meter(models, share=share), 11, 4)
+    assert time.perf_counter() - began > 0.45

@@ -1,0 +1,61 @@
+import json
+import time
+
+import pytest
+from provider import Reply
+
+from backslide.calls.recordings import Recordings
+from backslide.calls.secrets import scrub, scrub_text
+
+SHAPED = "sk-proj-" + "Ab3" * 12
+
+
+@pytest.mark.parametrize("key", ["9f8e7d6c5b4a", 'pa"ss\\w/0rd+x', "nX7-qqqq-1234"])
+def test_a_key_in_the_environment_is_removed_from_json(key, monkeypatch):
+    monkeypatch.setenv("HOUSE_API_KEY", key)
+    row = json.loads(scrub(json.dumps({"error": f"bad key {key}!", "near": f"\n{key[1:]}"}).encode()))
+    assert row["error"] == "bad key [redacted]!"
+
+
+@pytest.mark.parametrize("text", [SHAPED, f"line\n{SHAPED}", f"Bearer {'a1' * 15}", f"?key=AIza{'x' * 35}"])
+def test_known_shapes_are_removed(text):
+    assert json.loads(scrub(json.dumps(text).encode())).endswith("[redacted]")
+
+
+@pytest.mark.parametrize("dummy", ["test", "none", "EMPTY", "password", "not-needed", "12345678"])
+def test_ordinary_text_stays(dummy, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", dummy)
+    monkeypatch.setenv("TOKENIZER_NAME", "bert-base-uncased")
+    text = (
+        f"A {dummy} of bert-base-uncased: risk-Assessment0123456789abcdef, sk-learn-is-a-fine-library \ud800é"
+    )
+    assert scrub_text(text) == text
+
+
+def test_a_password_in_a_url_variable_is_removed(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://app:s3cr3t-pw@db/app")
+    assert scrub_text("could not reach app:s3cr3t-pw@db") == "could not reach app:[redacted]@db"
+
+
+def test_a_key_seen_only_in_a_header_reaches_no_message_or_cache(provider, client, once, tmp_path):
+    key = "only-in-a-header-77"
+
+    def task():
+        body = {"model": "m", "messages": []}
+        return client.post(f"{provider.url}/chat/completions", json=body, headers={"api-key": key}).text
+
+    provider.reply = lambda body: f"you sent {key}"
+    text, scope = once(task)
+    assert key in text
+    assert scope.calls[0].not_kept == "the reply holds a key"
+    assert Recordings(tmp_path / "cache").summary() == []
+    provider.reply = lambda body: Reply(f"Incorrect key {key}", status=401)
+    _, scope = once(task)
+    assert key not in f"{scope.calls} {scope.provider_error} {scope.meter.stopped}"
+
+
+def test_scrubbing_is_quick_on_awkward_text():
+    began = time.process_time()
+    for text in [b" sk-" * 100_000, b"sk-" + b"a-" * 500_000, b"Bearer " * 100_000, b"-sk-" * 100_000]:
+        assert scrub(text) == text
+    assert time.process_time() - began < 1
