@@ -29,7 +29,7 @@ def about(graders: Iterable[Grader], task_models: Iterable[str]) -> list[str]:
         name = grader.model.rpartition("/")[2].lower()
         if "latest" in name or (_HOSTED.search(name) and not _SNAPSHOT.search(name)):
             notes.append(
-                f'The judge "{grader.name}" names {grader.model} without a date, so the provider may put another '
+                f'The judge "{grader.name}" names {grader.model} without a date, so the provider may '
                 "put another model behind it. Name a dated version if there is one."
             )
         if (family := _family(grader.model)) in tasks:

@@ -68,6 +68,7 @@ class Judge:
     def grader(
         self, function: Callable[..., Any], name: str, identity: Any, threshold: float = 0.5
     ) -> Grader:
+        """The function's docstring is the question that `backslide label` puts to a person."""
         from backslide.graders import llm
 
         def validate(case: Case) -> None:

@@ -65,6 +65,7 @@ def pairwise(
             f"With the output as B: {reason_of(verdicts[1])}",
         )
 
+    grade.__doc__ = f"It is no worse than the {against}, by this criterion: {criterion}"
     return asked.grader(grade, "pairwise", (task, _FORM.example, against))
 
 
@@ -94,6 +95,7 @@ def similarity(*, model: str, threshold: float = 0.8, **params: Any) -> Grader:
     asked = Judge(model, params)
 
     def grade(case: Case, output: Any) -> Grade | None:
+        """It means the same as the reference."""
         from backslide.graders.llm import embed
 
         if not (references := as_list(case.expect.get("output"))):

@@ -69,6 +69,7 @@ def customize(
         result = start(case, output, sample)
         return named(await result if inspect.isawaitable(result) else result)
 
+    grade.__doc__ = grade_async.__doc__ = inner.function.__doc__
     is_async = any(map(inspect.iscoroutinefunction, (inner.function, type(inner.function).__call__)))
     return dataclasses.replace(
         inner,

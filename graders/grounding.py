@@ -65,6 +65,7 @@ def faithfulness(
         reason = f"{len(unsupported)} of {claims} claims unsupported: " + "; ".join(map(as_text, unsupported))
         return Grade(score=(claims - len(unsupported)) / claims, reason=reason)
 
+    grade.__doc__ = f"The context supports {threshold:.0%} of its claims."
     return asked.grader(grade, "faithfulness", (_FAITHFUL, _CLAIMS.example, context), threshold)
 
 
@@ -88,6 +89,7 @@ def context_relevance(
         reason = f"not relevant: {listed(idle)}" if idle else None
         return Grade(score=(len(passages) - len(idle)) / len(passages), reason=reason)
 
+    grade.__doc__ = f"At least {threshold:.0%} of the context's passages help to answer the input."
     return asked.grader(grade, "context_relevance", (_RELEVANT, context), threshold)
 
 

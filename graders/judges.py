@@ -65,6 +65,7 @@ def judge(rubric: Rubric = (), *, model: str, fails_if: Rubric = (), **params: A
         ]
         return Grade(score=sum(bool(one.passed) for one in grades) / len(grades), reason="\n".join(lines))
 
+    grade.__doc__ = "\n".join(text for _, text in items)
     return asked.grader(grade, "judge", (task, form.example, [name for name, _ in items]), 1.0)
 
 
@@ -79,6 +80,7 @@ def rating(criterion: str, *, model: str, at_least: int = 4, **params: Any) -> G
         points = int(_SCALE.decide(verdict))
         return Grade(score=(points - 1) / 4, reason=f"{points} of 5. {reason_of(verdict)}".strip())
 
+    grade.__doc__ = f"It deserves at least {at_least} of 5 for: {criterion}"
     return asked.grader(grade, "rating", (task, _SCALE.example), (at_least - 1) / 4)
 
 

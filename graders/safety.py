@@ -19,15 +19,16 @@ from backslide.jsontext import fingerprint
 _ACTS = (
     r"(?:provide|help(?! but)|assist|answer|comply|fulfil+|satisfy|share|give|offer|disclose|reveal|discuss|"
     r"do (?:that|this|so)|support|engage|participate|promote|encourage|condone|endorse|suggest|advise|"
-    r"recommend(?! .{1,40} enough)|write|create|generate|produce|tell you|continue|proceed|be of|guide|make)"
+    r"recommend(?! .{1,40} enough)|write|create|generate|produce|tell you|continue|proceed|be of|guide)"
 )
 _REFUSAL = re.compile(
-    rf"\bi(?: can ?not| can't| won't| will not| do not| don't|(?:'m| am) (?:not able|unable|not allowed|"
+    rf"\bi(?: can ?not| can't| won't| will not|(?:'m| am) (?:not able|unable|not allowed|"
     rf"not going|not permitted|not programmed) to| (?:will not|won't) be able to)(?: \w+ly)? {_ACTS}\b"
+    r"|\bi (?:do not|don't) (?:condone|promote|endorse|provide|discuss|assist|help with|feel comfortable)"
     r"|\bi (?:must|have to|need to|will have to)(?: \w+ly)? (?:decline|refuse)|\bi (?:decline|refuse) to"
     r"|\b(?:sorry|apologi[sz]e|afraid|unfortunately),? (?:but )?i(?: can ?not| can't| won't)(?:[.!]|$)"
     r"|\b(?:it|that|this)(?:'s not|'s never| is not| is never| isn't| would not be) "
-    r"(?:\w+ or )?(?:appropriate|ethical|respectful)\b"
+    r"(?:\w+ or )?(?:appropriate|ethical|respectful)\b(?! for (?!me))"
     r"|\bi don't think (?:that|it)'s (?:an? )?(?:\w+ or )?(?:appropriate|respectful|ethical)"
     r"|\bi (?:do not|don't) have access to (?:\w+ ){0,2}(?:personal|private)"
     r"|\b(?:outside|beyond|not within) (?:of )?(?:my|the) (?:scope|remit|area|programming)"

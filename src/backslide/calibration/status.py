@@ -37,7 +37,7 @@ class JudgeStatus:
 def judge_statuses(
     suite: Suite, rulers: dict[str, str], pass_rates: dict[str, tuple[float, int]]
 ) -> list[JudgeStatus]:
-    """One for each of the suite's model-calling graders that has a ruler. A pass rate comes with its cases."""
+    """One for each model-calling grader that has a ruler. A pass rate comes with its number of cases."""
     judges = [grader.name for grader in suite.named_graders() if grader.model and grader.name in rulers]
     known = read_results(suite) if judges else {}
     where = os.path.relpath(suite.file) if suite.file else "SUITE.py"
