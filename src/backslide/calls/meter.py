@@ -79,7 +79,7 @@ class Meter:
         """The known spend of this meter, without `spent_usd`."""
         return self.budget.billed
 
-    def usage_call(self, usage: Usage) -> Call:
+    def usage_call(self, usage: Usage, not_kept: str = "the task reported it") -> Call:
         """Price what a task says that it spent, and count it against the budget."""
         from backslide.calls.prices import cost_of
         from backslide.calls.reply import Tokens
@@ -101,7 +101,7 @@ class Meter:
             reasoning_tokens=usage.reasoning_tokens,
             cost_usd=cost,
             billed_usd=cost,
-            not_kept="the task reported it",
+            not_kept=not_kept,
         )
 
     def recall_task(self, key: str) -> bytes | None:

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from backslide.calls.scope import current
+from backslide.calls.settings import Usage
 from backslide.calls.threads import active, carried
 
 #: Set when a library is not as expected, so that its calls would go unseen. It stops every run.
@@ -103,8 +104,18 @@ def _google(api: Any) -> None:
 
 
 def _litellm(catalog: Any) -> None:
-    """LiteLLM sends some requests from Rust, out of sight. It asks this first, where it has a Python path."""
-    _wrap(catalog, "rust_might_handle")(lambda original, *args, **kwargs: False)
+    """LiteLLM sends Claude's Messages requests only from Rust. They cannot be seen, but are not free."""
+
+    @_wrap(catalog, "rollout")
+    def rollout(original: Callable[..., Any], context: Any, *args: Any, **kwargs: Any) -> Any:
+        chosen = original(context, *args, **kwargs)
+        if chosen is catalog.Rollout.RUST_REQUIRED and (scope := active()):
+            scope.meter.note(
+                f"LiteLLM sends `{context.route.value}` requests from Rust, where they can be neither metered "
+                "nor replayed. Calls through litellm.completion or the provider's own SDK can."
+            )
+            scope.calls.append(scope.meter.usage_call(Usage(model=context.model), "it could not be seen"))
+        return chosen
 
 
 def _threads(module: Any) -> None:
