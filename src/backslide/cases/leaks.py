@@ -1,17 +1,18 @@
 """Find the cases whose text appears in prompts or training data, word for word or lightly edited."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import chain
+
+import numpy as np
 
 #: A shorter text turns up by chance, so it counts only where it is a whole message.
 _LEAST_WORDS = 5
 #: One word in this many may be changed, dropped or added.
 _WORDS_AN_EDIT = 8
 _ANCHORS = 3
-_CASES_AN_ANCHOR = 30
+_CASES_AN_ANCHOR = 20
 _MOST_WORDS = 200
-Trigram = tuple[str, ...]
 
 
 class LeakIndex:
@@ -23,15 +24,18 @@ class LeakIndex:
         for position, text in enumerate(texts):
             if text:
                 self._positions.setdefault(text, []).append(position)
-        self._words = {text: words for text in self._positions if len(words := text.split()) >= _LEAST_WORDS}
-        counts = Counter(gram for words in self._words.values() for gram in _trigrams(words))
-        self._anchors: dict[Trigram, list[tuple[str, int]]] = {}
-        for text, words in self._words.items():
-            grams = list(_trigrams(words))
-            starts = sorted({*range(0, len(grams), 3), len(grams) - 1}, key=lambda n: (counts[grams[n]], n))
-            for rank, start in enumerate(starts[:_ANCHORS]):
-                if rank == 0 or counts[grams[start]] <= _CASES_AN_ANCHOR:
-                    self._anchors.setdefault(grams[start], []).append((text, start))
+        long = [text for text in self._positions if text.count(" ") >= _LEAST_WORDS - 1]
+        grams = np.fromiter(chain.from_iterable(_trigrams(text.split()) for text in long), np.int64)
+        _, kinds, totals = np.unique(grams, return_inverse=True, return_counts=True)
+        counts, end = totals[kinds].tolist(), 0
+        self._anchors: dict[int, list[tuple[str, int]]] = {}
+        for text in long:
+            first, end = end, end + text.count(" ") - 1
+            # Trigrams that do not overlap, so that one changed word spoils only one.
+            rarest = sorted((counts[n], n) for n in {*range(first, end, 3), end - 1})[:_ANCHORS]
+            for rank, (count, n) in enumerate(rarest):
+                if rank == 0 or count <= _CASES_AN_ANCHOR:
+                    self._anchors.setdefault(grams.item(n), []).append((text, n - first))
 
     def whole(self, passage: str) -> list[int]:
         return self._positions.get(passage, [])
@@ -43,24 +47,24 @@ class LeakIndex:
         """
         words = passage.split()
         exact: dict[str, list[range]] = {}
-        near = []
+        near, vocabulary = [], set(words)
         for at, gram in enumerate(_trigrams(words)):
             for text, start in self._anchors.get(gram, ()):
-                wanted, begin = self._words[text], at - start
+                wanted, begin = text.split(), at - start
                 if begin >= 0 and words[begin : begin + len(wanted)] == wanted:
                     exact.setdefault(text, []).append(range(begin, begin + len(wanted)))
-                elif len(wanted) - len(words) <= len(wanted) // _WORDS_AN_EDIT:
-                    near.append((text, start, at))
+                elif len(set(wanted) - vocabulary) <= len(wanted) // _WORDS_AN_EDIT + 1:
+                    near.append((text, wanted, start, at))
         taken = {n for spans in exact.values() for span in spans for n in span}
         found = {passage, *exact} if short else set(exact)
-        for text, start, at in near:
-            if text not in found and at not in taken and _nearly_at(self._words[text], start, words, at):
+        for text, wanted, start, at in near:
+            if text not in found and at not in taken and _nearly_at(wanted, start, words, at):
                 found.add(text)
         return {position for text in found for position in self.whole(text)}
 
 
-def _trigrams(words: list[str]) -> Iterator[Trigram]:
-    return zip(words, words[1:], words[2:], strict=False)
+def _trigrams(words: list[str]) -> Iterator[int]:
+    return map(hash, zip(words, words[1:], words[2:], strict=False))
 
 
 def _nearly_at(wanted: list[str], start: int, words: list[str], at: int) -> bool:

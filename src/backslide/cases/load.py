@@ -61,7 +61,7 @@ def load_cases(
     def opened(name: str, path: Path) -> Source:
         return Source(name, path, problems, layout.role, layout.wants_text)
 
-    if hasattr(source, "columns"):
+    if hasattr(type(source), "columns"):
         frame = opened("the frame", base)
         rows.add_records(
             frame, read_frame(frame, source.collect() if type(source) is pl.LazyFrame else source)

@@ -98,9 +98,8 @@ def _read_document(source: Source) -> Records:
 def _cause(error: ValueError, fix: str) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return str(error)
-    near = shown(error.doc[max(0, error.pos - 20) : error.pos + 20])
     return (
-        f"this is not JSON ({error.msg}, column {error.colno}, near {near}). {fix} "
+        f"this is not JSON ({error.msg}, column {error.colno}). {fix} "
         "JSON has straight double quotes, no comments and no trailing commas."
     )
 

@@ -16,6 +16,7 @@ Row = tuple[Place, Sequence[str]]
 _HEAD_ROWS = 30
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d) 00:00:00")
+_CELL_ERROR = "#ERROR!"
 _NEEDED = ("id", "category", "input", "inputs", "expect")
 
 
@@ -75,7 +76,10 @@ def read_workbook(source: Source) -> Records:
         book = fastexcel.read_excel(source.path)
         for name in book.sheet_names:
             sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            rows = [[_typed(cell) for cell in row] for row in sheet.to_polars().iter_rows()]
+            table, errors = sheet.to_arrow_with_errors()
+            rows = [[_typed(cell) for cell in row.values()] for row in table.to_pylist()]
+            for row, column in (error.offset_position for error in errors.errors) if errors else ():
+                rows[row][column] = _CELL_ERROR
             if sheet.visible == "visible" and (found := _find_header(source, rows[:_HEAD_ROWS])):
                 tables.append((name, rows, found[1], found[0][0]))
     except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
@@ -85,7 +89,14 @@ def read_workbook(source: Source) -> Records:
     for name, rows, header_row, _ in chosen:
         places = (f"{n} of sheet {name}" if len(tables) > 1 else n for n in range(1, len(rows) + 1))
         body = islice(zip(places, rows, strict=True), header_row + 1, None)
-        yield from _records(source, [cell.strip() for cell in rows[header_row]], body)
+        for place, record in _records(source, [cell.strip() for cell in rows[header_row]], body):
+            broken = [
+                column for column, cell in record.items() if cell == _CELL_ERROR and source.role(column)
+            ]
+            if broken:
+                source.problem(place, f'"{broken[0]}" holds an error such as #N/A. Mend its formula.')
+            else:
+                yield place, record
 
 
 def _typed(cell: str | None) -> str:

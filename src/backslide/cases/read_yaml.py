@@ -36,6 +36,8 @@ def read_yaml(source: Source) -> Records:
             for record in case_list(source, document):
                 yield builder.lines.get(id(record), line), record
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):
+            raise Unreadable(TOO_DEEP) from None
         raise Unreadable(
             f"this is not YAML ({error.problem}). Indent with spaces, and quote text that holds "
             '": " or starts with a symbol.',

@@ -49,7 +49,9 @@ def select(frame: pl.DataFrame, selection: Selection) -> pl.Series:
     )
     for column, word, wanted in filters:
         if wanted:
-            _check_names(word, wanted, frame[column].drop_nulls().unique().sort().to_list())
+            if unknown := sorted(set(wanted).difference(frame[column].unique())):
+                known = frame[column].filter(~frame["holdout"]).drop_nulls().unique().sort().to_list()
+                raise InputError("\n".join(_not_found(word, name, known) for name in unknown[:10]))
             chosen = chosen.filter(pl.col(column).is_in(wanted))
     if chosen.is_empty():
         raise InputError("No case matches all of the filters together. Leave one out.")
@@ -84,14 +86,8 @@ def _smoke(cases: pl.DataFrame) -> pl.Series:
     return ranked["row"].head(max(usual, int(ranked["needed"].sum()))).sort()
 
 
-def _check_names(word: str, wanted: tuple[str, ...], known: list[str]) -> None:
-    lines = []
-    for name in sorted(set(wanted).difference(known))[:10]:
-        close = difflib.get_close_matches(name, known[:5000], n=3)
-        listing = ", ".join(close or known[:10]) or "none"
-        hint = (
-            f"Did you mean {listing}?" if close else f"The suite has: {listing}{', ...' * (len(known) > 10)}."
-        )
-        lines.append(f'No case has the {word} "{name}". {hint}')
-    if lines:
-        raise InputError("\n".join(lines))
+def _not_found(word: str, name: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(name, known[:5000], n=3)
+    listing = ", ".join(close or known[:10]) or "none"
+    hint = f"Did you mean {listing}?" if close else f"The suite has: {listing}{', ..' * (len(known) > 10)}."
+    return f'No case has the {word} "{name}". {hint}'

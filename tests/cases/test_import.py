@@ -1,0 +1,218 @@
+import json
+import time
+from collections import Counter
+
+import pytest
+from provider import KEY, Provider, Reply
+
+from backslide import InputError
+from backslide.cases.load import load_cases
+from backslide.cases.masking import Masker
+from backslide.tasks.import_cases import import_cases
+
+ASKED = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Mail ann@example.com"}]
+ANSWERED = {"choices": [{"message": {"role": "assistant", "content": "Done"}}]}
+MARCH_15 = 1742040000
+
+
+def span(**attributes):
+    pairs = [
+        {"key": key.replace("_", ".").replace("gen.ai", "gen_ai"), "value": {"stringValue": value}}
+        for key, value in attributes.items()
+    ]
+    return {"spanId": "r1", "startTimeUnixNano": f"{MARCH_15}000000000", "attributes": pairs}
+
+
+def parts(role, text):
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
+
+
+SPANS = [
+    span(http_method="GET"),
+    span(
+        gen_ai_input_messages=parts("user", ASKED[1]["content"]),
+        gen_ai_output_messages=parts("assistant", "Done"),
+    ),
+]
+LOGS = {
+    "openai.jsonl": {
+        "request": {"messages": ASKED},
+        "response": {"id": "r1", "created": MARCH_15, **ANSWERED},
+    },
+    "responses.log": {
+        "id": "r1",
+        "timestamp": MARCH_15 * 1000,
+        "request": {
+            "input": [{"role": "user", "content": [{"type": "input_text", "text": ASKED[1]["content"]}]}]
+        },
+        "response": {
+            "output": [
+                {"type": "reasoning"},
+                {"role": "assistant", "content": [{"type": "output_text", "text": "Done"}]},
+            ]
+        },
+    },
+    "litellm.jsonl": {
+        "id": "r1",
+        "startTime": MARCH_15 + 0.5,
+        "messages": ASKED,
+        "response": ANSWERED,
+        "end_user": "ann",
+    },
+    "spend.json": [
+        {
+            "request_id": "r1",
+            "startTime": "2025-03-15T12:00:00Z",
+            "messages": "{}",
+            "proxy_server_request": json.dumps({"messages": ASKED}),
+            "response": json.dumps(ANSWERED),
+        }
+    ],
+    "otlp.json": {"resourceSpans": [{"scopeSpans": [{"spans": SPANS}]}]},
+    "numbered.jsonl": span(
+        gen_ai_prompt_0_role="user",
+        gen_ai_prompt_0_content=ASKED[1]["content"],
+        gen_ai_completion_0_content="Done",
+    ),
+    "tickets.csv": "Ticket ID;Created At;Description;Resolution\nr1;2025-03-15;Mail ann@example.com;Done\n",
+}
+
+
+@pytest.fixture
+def imported(write, tmp_path):
+    def imported(records, name="log.jsonl", **options):
+        text = records if isinstance(records, str) else "\n".join(map(json.dumps, records))
+        result = import_cases([write(name, text)], tmp_path / "drafts.jsonl", **options)
+        dataset = load_cases("drafts.jsonl", base=tmp_path)
+        return result, dataset.cases(range(len(dataset)))
+
+    return imported
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_each_kind_of_log_gives_a_masked_draft_with_no_expected_answer(imported, name):
+    result, [case] = imported(LOGS[name] if name.endswith("csv") else [LOGS[name]], name)
+    assert (case.inputs, case.expect, result.notes) == ({"input": "Mail <EMAIL>"}, {}, [])
+    assert case.metadata.pop("source").startswith(f"{name}, ")
+    assert case.metadata.pop("added")
+    assert case.metadata == {"log_id": "r1", "date": "2025-03-15", "logged_answer": "Done"}
+
+
+def test_sampling_takes_complaints_first_then_each_value_in_turn(imported):
+    log = [{"input": f"question {n}", "metadata": {"Team": "big" if n > 5 else "small"}} for n in range(200)]
+    log += [{"input": "Question 7!", "rating": 1, "team": "big"}, {"input": "That's wrong", "team": "big"}]
+    result, cases = imported(log, limit=8, by="team")
+    assert {case.inputs["input"] for case in cases[:2]} == {"Question 7!", "That's wrong"}
+    assert Counter(case.category for case in cases) == {"big": 4, "small": 4}
+    assert (result.read, result.duplicates, result.complaints) == (202, 1, 2)
+    assert len({case.inputs["input"] for case in imported(log, limit=8, by="team")[1]}) == 16
+    with pytest.raises(InputError, match=r"metadata\.team"):
+        imported(log, by="taem")
+
+
+def test_answers_are_trusted_only_when_asked_and_never_for_a_complaint(imported):
+    log = [
+        {"input": "a", "output": "A", "feedback": "thumbs down"},
+        {"input": "b", "output": "B", "feedback": 1},
+    ]
+    assert [case.expect for case in imported(log, trust_answers=True)[1]] == [{}, {"output": "B"}]
+
+
+def test_a_conversation_is_kept_whole(imported):
+    turns = [*ASKED, {"role": "assistant", "content": "Sure?"}, {"role": "user", "content": "Yes"}]
+    [case] = imported([{"messages": turns}])[1]
+    assert [turn["content"] for turn in case.inputs["input"]] == ["Mail <EMAIL>", "Sure?", "Yes"]
+
+
+def test_bad_lines_are_skipped_and_told_without_their_secrets(imported):
+    result, cases = imported(
+        '{"input": "a"}\n{"messages": "redacted-by-litellm"}\n{"input": "ann@example.com\n'
+    )
+    assert (len(cases), len(result.notes)) == (1, 2)
+    assert "example" not in str(result.notes)
+
+
+def test_tags_are_marked_as_a_models_and_it_sees_masked_text(imported, monkeypatch):
+    def reply(body):
+        return '{"reason": "r", "mode": "incomplete"}' if "<EMAIL>" in str(body) else Reply("no", status=400)
+
+    with Provider(reply) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        result, cases = imported(
+            [LOGS["litellm.jsonl"], {"input": "b", "output": "B"}], tag_model="openai/tagger"
+        )
+    tags = {case.metadata.get("failure_mode"): case.metadata.get("failure_mode_source") for case in cases}
+    assert tags == {"incomplete": "model-labelled by openai/tagger", None: None}
+    assert result.notes == ["Drafts left without a tag, after BadRequestError: 1."]
+    assert "ann@" not in str(provider.requests)
+
+
+SECRETS = {
+    "EMAIL": ["a.b+c@mail.example.co.uk", "o'brien@example.ie", "jörg@müller.example"],
+    "PHONE": [
+        "+1 (415) 555-0132",
+        "(415) 555-0132",
+        "415.555.0132",
+        "4155550132",
+        "+49 30 901820",
+        "020 7946 0958",
+        "06 39 98 12 34",
+        "030/901820",
+        "+447700900123",
+        "1-800-555-0199",
+        "138 0013 8000",
+    ],
+    "CARD": [
+        "4111 1111 1111 1111",
+        "4111-1111-1111-1112",
+        "4111111111111111",
+        "3782 822463 10005",
+        "378282246310005",
+    ],
+    "KEY": [
+        "sk-proj-" + "aB3_" * 12,
+        "sk_live_" + "a" * 24,
+        "AKIA" + "Q" * 16,
+        "ghp_" + "a1" * 18,
+        "xoxb-" + "12-" * 6 + "a",
+        "eyJ" + "a" * 12 + ".eyJ" + "b" * 12 + ".c",
+    ],
+}
+
+
+@pytest.mark.parametrize(("kind", "secret"), [(kind, it) for kind, found in SECRETS.items() for it in found])
+def test_secrets_are_masked(kind, secret):
+    assert Masker()({"a": [f"Use {secret}, or {secret}."]}) == {"a": [f"Use <{kind}>, or <{kind}>."]}
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("card 4111 1111 1111 1111 12/27", "card <CARD> 12/27"),
+        ("call me at 555-0132", "call me at <PHONE>"),
+        ("my password is hunter22 ok", "my password is <KEY> ok"),
+        ("?api_key=abcdefgh&x=1", "?api_key=<KEY>&x=1"),
+        ("Authorization: Bearer abc123def456", "Authorization: Bearer <KEY>"),
+        ("postgres://app:s3cret@db/x", "postgres://app:<KEY>@db/x"),
+    ],
+)
+def test_secrets_are_known_by_their_setting(text, masked):
+    assert Masker()(text) == masked
+
+
+def test_ordinary_numbers_and_words_stay():
+    text = (
+        "Order 1234567890 of 2025-03-15 09:30 (01.02.2024 10:15) cost $1,299.00 for #4155550132, "
+        "v1.20.300 at 10.0.0.1; my password is expired; task-management-application; 0.123456789"
+    )
+    assert Masker()(text) == text
+
+
+@pytest.mark.parametrize(
+    "unit", ["a", "1", "1 ", "a.", "a@", "+", "0-", "sk-", "token: ", "eyJ", "://a:", "a'"]
+)
+def test_masking_takes_linear_time(unit):
+    start = time.process_time()
+    Masker()(unit * 30_000 + "@")
+    assert time.process_time() - start < 1
