@@ -1,49 +1,46 @@
-"""From two runs' samples to a decision."""
+"""From two runs' samples to a decision. docs/gate.md gives the method."""
+
+from functools import partial
 
 import polars as pl
 
+from backslide.gate.answers import describe, roll_up
 from backslide.gate.decision import Decision, Finding
 from backslide.gate.evidence import Draw, Evidence
-from backslide.gate.exact import drop_p
+from backslide.gate.floors import check_floors
+from backslide.gate.limits import check_limits
+from backslide.gate.looks import Looks
+from backslide.gate.pairs import Pairs
+from backslide.gate.sensitivity import sentence
 from backslide.gate.settings import Gate
-
-SCORED = ("pass", "fail", "task_error")
 
 
 def decide(
     cases: pl.DataFrame, run: Evidence, baseline: Evidence | None, gate: Gate, draw: Draw | None
 ) -> Decision:
-    """Test the stored samples of each category, and apply the floors."""
-    findings = []
-    outcome = pl.col("full_outcome" if "full_outcome" in run.samples.columns else "outcome")
-    samples = run.samples.join(cases, on="case_id")
-    for category, share in (
-        samples.group_by("category").agg(outcome.is_in(SCORED).mean()).sort("category").rows()
-    ):
-        if share < gate.min_coverage:
-            message = f"Only {share:.0%} of the samples in {category} were scored."
-            findings.append(Finding("coverage", "undecided", message, category, value=share))
-    rates = samples.filter(outcome.is_in(SCORED)).group_by("case_id").agg(rate=(outcome == "pass").mean())
-    if gate.threshold is not None and len(rates) and (rate := rates["rate"].mean()) < gate.threshold:
-        message = f"The pass rate, {rate:.1%}, is below the threshold of {gate.threshold:.1%}."
-        findings.append(Finding("threshold", "regressed", message, value=rate))
-    if baseline is None:
-        return Decision([Finding("overall", "ok"), *findings])
-    paired = _tally(baseline).join(_tally(run), on="case_id").join(cases, on="case_id").sort("case_id")
-    groups = [(name, rows) for (name,), rows in sorted(paired.partition_by("category", as_dict=True).items())]
-    for category, rows in [(None, paired), *groups]:
-        x0, n0, x1, n1 = (rows[name].to_numpy().astype(int) for name in ("x", "n", "x_right", "n_right"))
-        finding = Finding("overall" if category is None else "category", "ok", category=category)
-        findings.append(finding)
-        if len(rows):
-            finding.baseline_value, finding.value = float((x0 / n0).mean()), float((x1 / n1).mean())
-            finding.p_value, drop = drop_p(x0, n0, x1, n1), finding.baseline_value - finding.value
-            if drop > gate.allowed_drop(category) and finding.p_value <= gate.alpha / (len(groups) + 1):
-                finding.status, finding.deciding_drop, finding.deciding_p = "regressed", drop, finding.p_value
-                finding.message = f"{category or 'The pass rate'} dropped {drop * 100:.0f} points."
-    return Decision(findings)
+    """The same samples always give the same decision and ask for the same draws, in any row order.
+
+    `cases` has case_id, category, must_pass, bug and paired. Without `draw`, the samples are tested as
+    they are.
+    """
+    if baseline is None or not len(baseline.samples) or not len(run.samples) or not cases["paired"].any():
+        floors = check_floors(cases.filter(~pl.col("bug")), run, None, gate)
+        return Decision([Finding("overall", "ok"), *floors], _once_accepted(cases, run, gate))
+
+    pairs = Pairs(cases, run, baseline, gate)
+    fixed = pairs.cases["case_id"].filter(pairs.comparison.bug & ~pairs.comparison.open_bug)
+    gated = cases.filter(~pl.col("bug") | pl.col("case_id").is_in(fixed.implode()))
+    looks = Looks(pairs.comparison, partial(pairs.draw, draw) if draw else None)
+    others = [*check_floors(gated, run, baseline, gate), *check_limits(pairs, looks.plan)]
+    looks.settle(already_blocked=any(finding.status == "regressed" for finding in others))
+    findings = [*describe(looks, pairs.cases["case_id"].to_list()), *others]
+    roll_up(findings)
+    return Decision(findings, sentence(pairs.comparison, looks.plan))
 
 
-def _tally(side: Evidence) -> pl.DataFrame:
-    scored = side.samples.filter(pl.col("outcome").is_in(SCORED))
-    return scored.group_by("case_id").agg(x=(pl.col("outcome") == "pass").sum(), n=pl.len())
+def _once_accepted(cases: pl.DataFrame, run: Evidence, gate: Gate) -> str | None:
+    """The sensitivity that the suite will have with this run for its baseline."""
+    if not len(run.samples):
+        return None
+    comparison = Pairs(cases.with_columns(paired=True), run, run, gate).comparison
+    return sentence(comparison, comparison.plan(can_draw=True))

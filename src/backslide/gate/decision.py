@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["pass", "regression", "inconclusive"]
+Status = Literal["ok", "regressed", "undecided", "watch", "improved"]
 
 
 @dataclass(slots=True)
@@ -15,7 +16,7 @@ class Finding:
     """
 
     kind: str  # overall, category, case, check, score, limit, threshold, must_pass, relapse, replay, coverage
-    status: Literal["ok", "regressed", "undecided", "watch", "improved"]
+    status: Status
     message: str | None = None  # a plain sentence, for any status but ok
     category: str | None = None
     case_id: str | None = None
@@ -38,3 +39,16 @@ class Decision:
         if "regressed" in statuses:
             return "regression"
         return "inconclusive" if "undecided" in statuses else "pass"
+
+
+def percent(share: float) -> str:
+    return f"{round(share * 100, 1):g}%"
+
+
+def points(share: float) -> str:
+    size = round(share * 100, 1)
+    return f"{size:g} point{'' if size == 1 else 's'}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,6 +9,15 @@ from backslide.errors import InputError
 
 DEFAULT_MAX_DROP = 5
 
+#: Each optional limit, and the unit of its rise.
+LIMITS = {
+    "max_cost_rise": "percent",
+    "max_latency_rise": "percent",
+    "max_format_failure_rise": "points",
+    "max_refusal_rise": "points",
+    "max_escalation_rise": "points",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Gate:
@@ -21,7 +30,7 @@ class Gate:
     second_look: draw more samples where a drop is suspicious.
     strict: block any drop past `max_drop`, with no test.
     min_coverage: the share of each category's samples that must be scored.
-    max_extra_samples: the cap on the second look. By default twice the run's size, and at least 600.
+    max_extra_samples: the cap on the second look. By default three times the run's size, or 1,000.
     max_cost_rise, max_latency_rise: percent by which the mean cost, or the p95 latency, may rise.
     max_format_failure_rise, max_refusal_rise, max_escalation_rise: points by which those rates may rise.
     """
@@ -62,12 +71,13 @@ class Gate:
         cap = self.max_extra_samples
         if cap is not None and (isinstance(cap, bool) or not isinstance(cap, Integral) or cap < 0):
             raise InputError(f"Gate: max_extra_samples must be a whole number, 0 or more, not {cap!r}.")
-        for name in ("max_cost_rise", "max_latency_rise"):
-            if getattr(self, name) is not None:
-                _check_points(name, getattr(self, name), "percent", math.inf)
-        for name in ("max_format_failure_rise", "max_refusal_rise", "max_escalation_rise"):
-            if getattr(self, name) is not None:
-                _check_points(name, getattr(self, name), "points", 100)
+        for name, rise in self.limits.items():
+            _check_points(name, rise, LIMITS[name], 100 if LIMITS[name] == "points" else math.inf)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The optional limits that are set."""
+        return {name: getattr(self, name) for name in LIMITS if getattr(self, name) is not None}
 
     def allowed_drop(self, category: str | None) -> float:
         """`max_drop` for one category, or for the whole suite (None), from 0 to 1."""

@@ -1,0 +1,245 @@
+"""The sequential tests: ask where a drop is suspicious, and draw there until each question is settled."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from backslide.gate.comparison import ALL, ROUNDING, Comparison
+from backslide.gate.exact import case_p, weighted_p
+from backslide.gate.measure import UNSCORED, Rows, Tally
+from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, look_share
+
+#: Given how many samples each case has and should have, returns the new ones of each measure.
+DrawRows = Callable[[np.ndarray, np.ndarray], list[Rows]]
+
+SUSPECT_DROP = 0.25  # one case must lose this much to get a test of its own
+SUSPECT_RATIO = 0.35  # and is given up once it passes more often than this, relative to the baseline
+
+Answer = Literal["open", "cleared", "proven", "replay", "strict", "unscored", "cut_short", "capped"]
+BLOCKING = ("proven", "replay", "strict")
+
+
+@dataclass(slots=True)
+class Question:
+    """Did one measure drop, on these cases?"""
+
+    measure: int
+    scope: Literal["overall", "category", "case", "relapse"]
+    category: int | None
+    cases: np.ndarray
+    level: float
+    sizes: tuple[int, ...]
+    look: int = 0
+    answer: Answer = "open"
+    p: float | None = None  # at the last look made
+    drop: float = 0.0  # on all samples drawn; for a case, that of its category
+    measuring: bool = False  # the case is proven, and its category's drop is being measured
+
+
+class Looks:
+    """Runs every test of one comparison. `questions` holds those that got as far as being asked."""
+
+    def __init__(self, comparison: Comparison, draw: DrawRows | None) -> None:
+        self.comparison, self.draw = comparison, draw
+        self.plan = comparison.plan(draw is not None)
+        self.have = np.full(len(comparison.category), self.plan.samples)
+        self.extra = 0
+        self.questions = [
+            question for measure in range(len(comparison.measures)) for question in self._ask(measure)
+        ]
+
+    @property
+    def blocked(self) -> bool:
+        return any(question.answer in BLOCKING for question in self.questions)
+
+    def settle(self, already_blocked: bool = False) -> None:
+        self._look(self._open())
+        if already_blocked or self.blocked:
+            # No draw can change the verdict, and no false block can come of naming more than one culprit.
+            for question in self._open():
+                question.sizes, question.look, question.measuring = question.sizes[:1], 0, False
+            self.draw = None
+            self._look(self._open())
+        while self.draw and (waiting := self._open()):
+            self._look(self._draw_for(self.draw, waiting))
+
+    def _open(self) -> list[Question]:
+        named = {(q.measure, q.category) for q in self.questions if q.answer in BLOCKING}
+        for question in self.questions:
+            moot = question.scope != "relapse" and (question.measure, question.category) in named
+            if moot and question.answer == "open":
+                question.answer = "cleared"
+        return [question for question in self.questions if question.answer == "open"]
+
+    def _views(self, measure: int, size: float) -> list[Tally]:
+        """The scored samples and, if there are others, all samples with those taken for failures."""
+        worst = self.comparison.measures[measure].has_unscored
+        return [self.comparison.tally(measure, size, view) for view in (False, True)[: 1 + worst]]
+
+    def _ask(self, measure: int) -> Iterator[Question]:
+        comparison, plan = self.comparison, self.plan
+        kind, category = comparison.measures[measure].kind, comparison.category
+        views, limit = self._views(measure, 0), comparison.allowed + ROUNDING
+        drops = np.fmax.reduce([comparison.by_category(view, view.drop) for view in views])
+        everything = np.arange(len(category))
+
+        if (level := plan.level(kind, "overall")) and any(comparison.drop(v, everything)[1] for v in views):
+            yield Question(measure, "overall", None, everything, level, plan.sizes(len(everything)))
+        level = plan.level(kind, "category")
+        for index in np.flatnonzero(drops > limit).tolist():
+            cases = comparison.members[index]
+            yield Question(measure, "category", index, cases, level, plan.sizes(len(cases)))
+
+        sizes = plan.sizes(1, CASE_SIZES)
+        case_drops = np.where(comparison.open_bug, 0, np.fmax.reduce([view.drop for view in views]))
+        if (level := plan.level(kind, "case")) and not comparison.gate.strict:
+            # Luck in the other cases may hide for now a drop that this one alone would take past the limit.
+            alone = case_drops / np.bincount(category)[category] > limit[category]
+            matters = (drops > limit)[category] | (alone & (drops > ROUNDING)[category])
+            for case in np.flatnonzero(matters & (case_drops > SUSPECT_DROP)).tolist():
+                yield Question(
+                    measure, "case", int(category[case]), everything[case : case + 1], level, sizes
+                )
+        if kind == "outcome":
+            for case in np.flatnonzero(comparison.bug & (case_drops > ROUNDING)).tolist():
+                cases = everything[case : case + 1]
+                yield Question(
+                    measure, "relapse", int(category[case]), cases, plan.allowance("relapse"), sizes
+                )
+
+    def _look(self, questions: list[Question]) -> None:
+        named = set()
+        views: dict[tuple[int, float], list[Tally]] = {}
+        for question in questions:
+            if question.scope == "case" and (question.measure, question.category) in named:
+                continue
+            size = question.sizes[question.look] if question.look else 0
+            for key in ((question.measure, size), (question.measure, ALL if self.extra else 0)):
+                if key not in views:
+                    views[key] = self._views(*key)
+            self._answer(question, views[question.measure, size], views[key])
+            if question.answer in BLOCKING and question.scope == "category":
+                named.add((question.measure, question.category))
+
+    def _answer(self, question: Question, at_look: list[Tally], on_all: list[Tally]) -> None:
+        """Only scored samples can block. Unscored ones keep a question open, or leave it undecided."""
+        answer, question.p, question.drop = self._test(question, at_look[0], on_all[0])
+        if answer == "cleared" and len(at_look) > 1:
+            worst, _, _ = self._test(question, at_look[1], on_all[1])
+            answer = "unscored" if worst in BLOCKING else worst
+        if answer == "measure":
+            question.measuring, answer = True, "open"
+        elif answer == "open":
+            question.look += 1
+        question.answer = answer
+
+    def _test(
+        self, question: Question, tally: Tally, on_all: Tally
+    ) -> tuple[Answer | Literal["measure"], float | None, float]:
+        comparison, cases = self.comparison, question.cases
+        last = question.look == len(question.sizes) - 1
+        level = question.level * look_share(question.look, len(question.sizes)) * (1 + ROUNDING)
+        if question.scope == "case":
+            cases = comparison.members[comparison.category[cases[0]]]
+        drop, past = comparison.drop(on_all, cases)
+        if question.scope == "relapse":
+            past = bool(on_all.new_mean[cases[0]] < 0.5) and drop > 0
+        if question.scope != "case":
+            if not past:
+                return "cleared", question.p, drop
+            if comparison.gate.strict:
+                return "strict", None, drop
+            if question.look == 0 and self._replays_prove(question, tally):
+                return "replay", None, drop
+
+        if question.scope in ("overall", "category"):
+            p, mid_p = weighted_p(comparison.counts(tally, cases))
+            if p <= level or last:
+                return "proven" if p <= level else "cleared", p, drop
+            more = question.sizes[question.look + 1] - question.sizes[question.look]
+            worth = self.plan.worth_drawing(comparison.measures[question.measure].kind, question.scope, more)
+            return "open" if mid_p <= worth else "cleared", p, drop
+
+        old_passes, old, new_passes, new = (int(column[question.cases[0]]) for column in tally.counts)
+        p = case_p(old_passes, old, new_passes, new)
+        if question.scope == "relapse" and not new_passes:
+            # A shallow baseline puts the corrected level out of reach even of a bug that always fails.
+            level = max(level, comparison.gate.alpha * (1 + ROUNDING) * last)
+        if p <= level:
+            may_measure = question.scope == "case" and self.draw and not question.measuring
+            if (
+                may_measure
+                and (self.have[self._drawable(question, cases)] < self._measuring_size(cases)).any()
+            ):
+                return "measure", p, drop
+            return "proven" if past else "cleared", p, drop
+        best = case_p(old_passes, old, new_passes, new + question.sizes[-1] - question.sizes[question.look])
+        if question.scope == "relapse":
+            hopeful = best <= (question.level if new_passes else comparison.gate.alpha)
+        else:
+            hopeful = best <= question.level and new_passes * old <= SUSPECT_RATIO * old_passes * new
+        return "open" if hopeful and not last else "cleared", p, drop
+
+    def _replays_prove(self, question: Question, tally: Tally) -> bool:
+        """The same replies came out worse, and nothing suggests that the code itself is random."""
+        if tally.better_replays.any():
+            return False
+        cases = self.comparison.gated(tally, question.cases)
+        if tally.worse_replays[cases].sum() < min(2, max(1, tally.counts.new[cases].max())):
+            return False
+        return (
+            question.scope == "relapse"
+            or self.comparison.drop(tally._replace(drop=tally.replay_drop), cases)[1]
+        )
+
+    def _measuring_size(self, cases: np.ndarray) -> int:
+        first, *later = self.plan.sizes(len(cases))
+        return max([first, *(size for size in later if size <= MEASURING_SIZE)])
+
+    def _drawable(self, question: Question, cases: np.ndarray) -> np.ndarray:
+        """Leave out cases that the baseline cannot speak for, and those that only echoed it."""
+        tally = self.comparison.tally(question.measure)
+        echoed = (tally.counts.new[cases] == 0) & ~np.isnan(tally.new_mean[cases])
+        return cases[(tally.counts.old[cases] > 0) & ~echoed]
+
+    def _draw_for(self, draw: DrawRows, waiting: list[Question]) -> list[Question]:
+        """One round of draws, the strongest suspicions first. Returns the questions that it served."""
+        want, served = self.have.copy(), []
+        for question in sorted(waiting, key=lambda q: (q.p if q.p is not None else 1) / q.level):
+            cases, size = question.cases, question.sizes[question.look]
+            if question.measuring:
+                cases = self.comparison.members[self.comparison.category[cases[0]]]
+                size = self._measuring_size(cases)
+            cases = self._drawable(question, cases)
+            cost = int(np.maximum(size - want[cases], 0).sum())
+            if self.extra + cost > self.plan.cap:
+                self._stop(question, "capped")
+                continue
+            self.extra += cost
+            want[cases] = np.maximum(want[cases], size)
+            served.append((question, cases, size))
+        if (want > self.have).any():
+            drawn = draw(self.have, want)
+            self.comparison.add(drawn)
+            self.have = self.have + np.bincount(drawn[0].case, minlength=len(want))
+            if (self.have < want).any() or (drawn[0].value == UNSCORED).all():
+                self.draw = None
+        for question, cases, size in served:
+            if (self.have[cases] < size).any():
+                self._stop(question, "cut_short")
+        if self.draw is None:
+            self._look([question for question, _, _ in served if question.answer == "open"])
+            for question in self._open():
+                self._stop(question, "cut_short")
+        return self._open()
+
+    def _stop(self, question: Question, why: Answer) -> None:
+        """A case that is proven stays proven, though its category could not be measured any further."""
+        question.answer = why
+        if question.measuring:
+            size = question.sizes[question.look] if question.look else 0
+            tallies = (self.comparison.tally(question.measure, at) for at in (size, ALL))
+            if self._test(question, *tallies)[0] == "proven":
+                question.answer = "proven"

@@ -1,0 +1,119 @@
+"""From frames of samples to the arrays that the tests work on."""
+
+import numpy as np
+import polars as pl
+
+from backslide.gate.comparison import Comparison
+from backslide.gate.evidence import Draw, Evidence
+from backslide.gate.measure import UNSCORED, Kind, Measure, Rows
+from backslide.gate.settings import Gate
+
+SCORED = ["pass", "fail", "task_error"]
+
+_ERRED = pl.col("passed").is_null() & pl.col("score").is_null()
+_VALUES = {
+    "outcome": pl.when(pl.col("outcome").is_in(SCORED)).then(pl.col("outcome") == "pass").otherwise(UNSCORED),
+    "check": pl.when(_ERRED).then(UNSCORED).otherwise(pl.col("passed").cast(pl.Float64)),
+    "score": pl.when(_ERRED).then(UNSCORED).otherwise(pl.col("score").cast(pl.Float64).round(3)),
+}
+
+
+class Side:
+    """One side's samples of the paired cases, sorted, so that nothing depends on the order they came in."""
+
+    def __init__(self, evidence: Evidence, cases: pl.DataFrame) -> None:
+        self.samples = (
+            evidence.samples.with_columns(pl.col("case_id", "outcome", "replies").cast(pl.String))
+            .join(cases.select("case_id", "case"), on="case_id")
+            .sort("case", "sample")
+            .with_row_index("row")
+        )
+        self.grades: dict[str, pl.DataFrame] = {}
+        if len(evidence.grades):
+            answered = self.samples.filter(pl.col("outcome") != "provider_error")
+            grades = evidence.grades.join(
+                answered.select("case_id", "sample", "row"), on=["case_id", "sample"]
+            )
+            parts = grades.sort("row").select("row", "grader", "passed", "score").partition_by("grader")
+            self.grades = {part["grader"][0]: part for part in parts}
+
+    def column(self, name: str) -> np.ndarray:
+        return self.samples[name].cast(pl.Int64).to_numpy()
+
+    def values(self, kind: Kind, name: str | None) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of `samples` that a measure applies to, and its value in each."""
+        source = self.samples if name is None else self.grades.get(name)
+        if source is None:
+            return np.zeros(0, int), np.zeros(0)
+        found = source.select(pl.col("row").cast(pl.Int64), value=_VALUES[kind].cast(pl.Float64)).drop_nulls()
+        return found["row"].to_numpy(), found["value"].to_numpy()
+
+    def has_score(self, name: str) -> bool:
+        """Whether a grader's scores say more than its passes do."""
+        grades = self.grades[name]
+        scores, passes = grades["score"].cast(pl.Float64), grades["passed"].cast(pl.Float64)
+        return bool((scores.is_not_null() & scores.ne_missing(passes)).any())
+
+
+class Pairs:
+    """The paired cases of a run and its baseline."""
+
+    def __init__(self, cases: pl.DataFrame, run: Evidence, baseline: Evidence, gate: Gate) -> None:
+        self.cases = cases.filter("paired").sort("case_id").with_row_index("case")
+        self.old, self.new = Side(baseline, self.cases), Side(run, self.cases)
+        shared = sorted(self.old.grades.keys() & self.new.grades.keys())
+        # A lone check is the outcome under another name.
+        checks = shared if len(self.old.grades) > 1 else []
+        self._measured: list[tuple[Kind, str | None]] = [("outcome", None)]
+        self._measured += [("check", name) for name in checks]
+        self._measured += [
+            ("score", name) for name in shared if self.old.has_score(name) or self.new.has_score(name)
+        ]
+        self._old_values = [self.old.values(*measure) for measure in self._measured]
+
+        old_case = self.old.column("case")
+        new_rows = self._rows(self.new, np.zeros(len(self.new.samples), int))
+        measures = [
+            Measure(kind, name, Rows.fresh(old_case[rows], values), new)
+            for (kind, name), (rows, values), new in zip(
+                self._measured, self._old_values, new_rows, strict=True
+            )
+        ]
+        categories = self.cases["category"].cast(pl.String)
+        category = categories.rank("dense").cast(pl.Int64).to_numpy() - 1
+        names = categories.unique().sort().to_list()
+        self.comparison = Comparison(gate, names, category, self.cases["bug"].to_numpy(), measures)
+
+    def draw(self, draw: Draw, have: np.ndarray, want: np.ndarray) -> list[Rows]:
+        """Ask for the sample numbers that follow the run's own."""
+        first = int(np.bincount(self.new.column("case")).max())
+        offset = int(self.new.column("sample").max()) + 1 - first
+        short = np.flatnonzero(want > have)
+        numbers = map(range, (have[short] + offset).tolist(), (want[short] + offset).tolist())
+        drawn = draw(dict(zip(self.cases["case_id"].gather(short), numbers, strict=True)))
+        side = Side(
+            drawn if len(drawn.samples) else Evidence(self._no_samples(), drawn.grades.clear()), self.cases
+        )
+        return self._rows(side, side.column("sample") - offset + 1)
+
+    def _no_samples(self) -> pl.DataFrame:
+        return self.new.samples.drop("row", "case").clear()
+
+    def _rows(self, side: Side, needs: np.ndarray) -> list[Rows]:
+        case, twin = side.column("case"), self._twins(side)
+        found = []
+        for measure, (old_rows, _) in zip(self._measured, self._old_values, strict=True):
+            rows, values = side.values(*measure)
+            place = np.searchsorted(old_rows, twin[rows])
+            applied = np.append(old_rows, -2)[place] == twin[rows]
+            found.append(Rows(case[rows], values, needs[rows], np.where(applied, place, -1)))
+        return found
+
+    def _twins(self, side: Side) -> np.ndarray:
+        """For each sample, the baseline's row that it replays, or -1."""
+        if not (side.samples["replies"].count() and self.old.samples["replies"].count()):
+            return np.full(len(side.samples), -1)
+        key = ["case", "replies"]
+        originals = self.old.samples.group_by(key).agg(twin=pl.col("row").min().cast(pl.Int64))
+        twins = side.samples.select(key).join(originals, on=key, how="left", maintain_order="left")
+        return twins["twin"].fill_null(-1).to_numpy()
