@@ -1,4 +1,8 @@
+import json
 import os
+import sys
+import textwrap
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -16,3 +20,53 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the public reference data is not beside this checkout")
     return SHARED
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty working directory. `project(name=text, ...)` writes files, with `__` for the dot in a name."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def write(**files):
+        for name, text in files.items():
+            (tmp_path / name.replace("__", ".")).write_text(textwrap.dedent(text).lstrip("\n"))
+        return tmp_path
+
+    return write
+
+
+@pytest.fixture
+def cli(project, capsys):
+    """`cli("run", "suite.py", "--direct")` runs a command in this process, inside `project`."""
+    from backslide.cli import invoke
+
+    def call(*arguments):
+        capsys.readouterr()
+        code = invoke([str(argument) for argument in arguments])
+        return Result(code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def sql(cli):
+    """`sql(query)` gives the rows of a query on the project's store."""
+
+    def query(text):
+        result = cli("sql", text, "--json")
+        assert result.code == 0, result.err
+        return result.json
+
+    return query

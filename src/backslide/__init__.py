@@ -5,6 +5,8 @@ from backslide.calls.settings import Models, Price, Usage
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.gate.settings import Gate
-from backslide.grade import Grade
+from backslide.grade import Grade, Sample
+from backslide.suite import Suite
 
-__all__ = ["Case", "Gate", "Grade", "InputError", "Models", "Price", "Usage", "graders"]
+__version__ = "0.1.0"
+__all__ = ["Case", "Gate", "Grade", "InputError", "Models", "Price", "Sample", "Suite", "Usage", "graders"]

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -25,11 +25,15 @@ def new_id() -> str:
     return f"{now():%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
 
 
+def store_root(given: str | os.PathLike[str] | None) -> Path:
+    return Path(given or os.environ.get("BACKSLIDE_STORE") or ".backslide").expanduser().absolute()
+
+
 class Store:
     """Each run has a folder of `TABLE-PART.parquet` files. Any number of processes may share a store."""
 
     def __init__(self, root: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
-        self.root = Path(root or os.environ.get("BACKSLIDE_STORE") or ".backslide").expanduser().absolute()
+        self.root = store_root(root)
         self.cache = self.root / "cache"
         self.journals = self.root / "journals"
         marker = self.root / "format"
@@ -70,6 +74,11 @@ class Store:
 
     def parts(self, run_id: str, table: str) -> list[Path]:
         return sorted(self.folder(run_id).glob(f"{table}-*.parquet"))
+
+    def read_parts(self, run_id: str, table: str) -> Iterator[pl.DataFrame]:
+        for path in self.parts(run_id, table):
+            with path.open("rb") as file:
+                yield pl.read_parquet(file)
 
     def run_ids(self) -> list[str]:
         return sorted(name for name in os.listdir(self.root / "runs") if name[0].isdigit())  # noqa: PTH208

@@ -76,7 +76,9 @@ def claim(store: Store, run_id: str) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise InputError(f"Run {run_id} is still going in another process. Wait for it, or stop it.") from None
+        raise InputError(
+            f"Run {run_id} is still going in another process. Wait for it, or stop it."
+        ) from None
     try:
         for journal in sorted(store.journals.glob(f"{run_id}.*.jsonl")):
             _land(store, journal)

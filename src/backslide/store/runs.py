@@ -1,8 +1,9 @@
 """Finding stored runs."""
 
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import duckdb
@@ -28,14 +29,32 @@ def open_store(root: str | os.PathLike[str] | None = None) -> Store:
     return store
 
 
+@contextmanager
+def exporting(store: Store) -> Iterator[None]:
+    """Refresh the exported views beside other work."""
+    thread = threading.Thread(target=refresh_export, args=(store,), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
 def refresh_export(store: Store) -> None:
     # A read-only or damaged store cannot take the file, and can still answer queries on its sound runs.
     with suppress(OSError, duckdb.Error):
         export(store)
 
 
-def describe(views: Views) -> list[dict[str, Any]]:
-    """The rows of `runs`, newest first, each with the graders, gate and options that it ran with."""
+def describe(views: Views, run_id: str) -> dict[str, Any]:
+    """A row of `runs`, with the graders, gate and options that it ran with."""
+    for run in _described(views):
+        if run["run_id"] == run_id:
+            return run
+    raise InputError(f"Run {run_id} was stopped before it began, and holds nothing. Name another run.")
+
+
+def _described(views: Views) -> list[dict[str, Any]]:
     runs = views.rows(_RUN)
     for run in runs:
         for name in ("graders", "gate", "options"):
@@ -50,7 +69,10 @@ def newest_first(store: Store, suite: str | None = None) -> Iterator[dict[str, A
         # Ids sort by the second only, so runs of one second stay in one batch.
         second = waiting[-min(count, len(waiting))].rpartition("-")[0]
         batch = [run_id for run_id in waiting if run_id >= second]
-        yield from (run for run in describe(Views(store, batch)) if suite in (None, run["suite"]))
+        for run in _described(Views(store, batch)):
+            regraded_baseline = run["options"]["regrade"] and not run["options"]["compare"]
+            if suite in (None, run["suite"]) and not regraded_baseline:
+                yield run
         waiting, count = waiting[: -len(batch)], count * 4
 
 

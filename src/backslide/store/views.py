@@ -20,7 +20,7 @@ from backslide.store.schema import TABLES
 
 _SQL = Path(__file__).parents[1] / "sql"
 _NOT_NAMES = re.compile(r"--[^\n]*|'[^']*'")
-_USES = re.compile(r'\b(?:from|join)\s+(?:main\.)?((?:raw\.)?\w+)|(\w+)\(', re.IGNORECASE)
+_USES = re.compile(r"\b(?:from|join)\s+(?:main\.)?((?:raw\.)?\w+)|(\w+)\(", re.IGNORECASE)
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "enable_external_file_cache": False,
@@ -48,6 +48,9 @@ class Views:
         self._lock = threading.Lock()
         self._database = duckdb.connect(config=_SETTINGS)
         self._database.execute("create schema raw")
+
+    def has(self, name: str) -> bool:
+        return f"view {name} as" in self._definitions.get(name, "")
 
     def rows(self, query: str, *parameters: Any) -> list[dict[str, Any]]:
         with self._cursor(query) as cursor:
@@ -116,7 +119,12 @@ def export(store: Store) -> None:
 
 
 def _define(
-    database: duckdb.DuckDBPyConnection, name: str, definitions: dict[str, str], defined: set[str], *, defer: bool
+    database: duckdb.DuckDBPyConnection,
+    name: str,
+    definitions: dict[str, str],
+    defined: set[str],
+    *,
+    defer: bool,
 ) -> None:
     if name in defined or name not in definitions:
         return
@@ -138,7 +146,9 @@ def _definitions(store: Store, run_ids: Sequence[str] | None, comparison_id: str
     for table, schema in TABLES.items():
         patterns = ", ".join(map(quote, store.patterns(table, run_ids)))
         options = "hive_partitioning = false" + ("" if run_ids is None else ", allow_empty = true")
-        only = comparison_id and "comparison_id" in schema and f" where comparison_id = {quote(comparison_id)}"
+        only = (
+            comparison_id and "comparison_id" in schema and f" where comparison_id = {quote(comparison_id)}"
+        )
         sources[f"raw.{table}"] = f"create view raw.{table} as from read_parquet([{patterns}], {options})" + (
             only or ""
         )

@@ -1,0 +1,86 @@
+"""The evaluate flow: stage the cases, sample them in shards, land the results, compare, and report."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+
+from backslide.baseline.snapshot import Snapshot
+from backslide.errors import InputError
+from backslide.flows.steps import Steps, run_flow
+from backslide.options import Host, Options
+from backslide.report import Report
+from backslide.store.files import store_root
+from backslide.store.runs import exporting
+from backslide.suite import Suite
+from backslide.tasks.land import end, land
+from backslide.tasks.run import Run
+from backslide.tasks.sample import Sampler, sample_shard
+from backslide.tasks.stage import stage
+from backslide.tasks.verdict import compare, judges_changed, summarize
+
+
+def evaluate(suite: Suite, options: Options, host: Host | None = None) -> Report:
+    """Run a suite as a Prefect flow, or with `options.direct` as plain calls."""
+    return run_flow(
+        "backslide-evaluate",
+        lambda steps: evaluate_with(steps, suite, options, host),
+        direct=options.direct,
+        run_name=suite.name,
+        store_root=store_root(options.store),
+        parameters={"suite": suite.name, "trigger": options.trigger},
+    )
+
+
+def evaluate_with(steps: Steps, suite: Suite, options: Options, host: Host | None = None) -> Report:
+    """The steps, in their order. Other flows call this to make a run one of their own steps."""
+    with ExitStack() as cleanup:
+        run = steps.call(stage, suite, options, cleanup)
+        with exporting(run.store), _ended_if_interrupted(run), Sampler(run, host) as sampler:
+            steps.map(sample_shard, run.shards(), sampler)
+            steps.call(land, sampler)
+            snapshot = steps.call(summarize, run, retries=1)
+            if judges_changed(run, snapshot) and not sampler.stopped:
+                run.baseline = _regraded_baseline(steps, run, sampler, host)
+            report = steps.call(compare, run, snapshot, sampler)
+    if not options.direct:
+        steps.publish(f"backslide-{suite.name}", report.markdown())
+    return report
+
+
+def _regraded_baseline(steps: Steps, run: Run, sampler: Sampler, host: Host | None) -> Snapshot | None:
+    """The baseline's stored outputs under today's judges, or the baseline as it is if that cannot be had."""
+    given = run.options
+    options = Options(
+        store=given.store,
+        selection=given.selection,
+        direct=given.direct,
+        offline=given.offline,
+        budget=given.budget and max(0.0, given.budget - sampler.billed_usd),
+        max_calls=given.max_calls,
+        regrade=given.baseline or str(run.suite.baseline_file),
+        compare=False,
+    )
+    try:
+        report = evaluate_with(steps, run.suite, options, host)
+    except InputError as error:
+        run.not_regraded = f"{error} "
+        return run.baseline
+    if report.status != "complete":
+        run.not_regraded = "Regrading the baseline's outputs was cut short. "
+        return run.baseline
+    assert run.baseline
+    run.notes.append(
+        f"A judge has changed, so the baseline's outputs were graded again, as run {report.run_id}."
+    )
+    regraded = report.snapshot()
+    return replace(regraded, cases=run.baseline.cases, gate=run.baseline.gate)
+
+
+@contextmanager
+def _ended_if_interrupted(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        with suppress(OSError):
+            end(run, "interrupted", f"The run was interrupted ({type(error).__name__}).")
+        raise

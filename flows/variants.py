@@ -1,0 +1,44 @@
+"""The variants flow: one suite over several prompts or models, compared case by case."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from backslide.errors import InputError
+from backslide.flows.evaluate import evaluate_with
+from backslide.flows.steps import Steps, run_flow
+from backslide.options import Host, Options
+from backslide.store.files import store_root
+from backslide.suite import Suite
+from backslide.tasks.variants import check_variants, tabulate
+
+
+def compare_variants(
+    suite: Suite, names: Sequence[str] = (), options: Options | None = None, host: Host | None = None
+) -> list[dict[str, Any]]:
+    """One row per variant, each paired with the first. The variants share the budget."""
+    given, chosen = options or Options(), list(dict.fromkeys(names or suite.variants))
+    check_variants(suite, chosen)
+
+    def body(steps: Steps) -> list[dict[str, Any]]:
+        reports, budget = [], given.budget
+        for name in chosen:
+            report = evaluate_with(
+                steps, suite, replace(given, variant=name, compare=False, budget=budget), host
+            )
+            reports.append(report)
+            if budget is not None:
+                budget = max(
+                    0.0, budget - sum(row["known_billed_usd"] or 0 for row in report.to_dict()["spend"])
+                )
+        return steps.call(tabulate, reports)
+
+    if given.resume or given.retry:
+        raise InputError("Variants cannot be resumed. Run them again: the finished model calls are replayed.")
+    return run_flow(
+        "backslide-variants",
+        body,
+        direct=given.direct,
+        run_name=suite.name,
+        store_root=store_root(given.store),
+    )

@@ -1,0 +1,122 @@
+"""What changed between a baseline and a run."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import orjson
+import polars as pl
+
+from backslide.baseline.pairing import GraderChanges
+from backslide.baseline.snapshot import Snapshot
+from backslide.store.views import Views
+
+_PARTS = {"prompt": "The prompt", "tools": "The tool schema", "params": "The parameters"}
+_DIFF_LINES, _DIFF_WIDTH = 60, 400
+
+
+def changes(
+    views: Views, baseline: Snapshot, run: Snapshot, pairs: pl.DataFrame, graders: GraderChanges
+) -> list[dict[str, Any]]:
+    """Each has a `kind` and a `message`. Only `diff` holds text that was sent, where the store has it."""
+    found = [*_requests(views, baseline, run, pairs), *_models(baseline, run)]
+    if edited := [
+        path for path, content in run.files.items() if baseline.files.get(path, content) != content
+    ]:
+        found.append(_change("code", f"Edited files: {listed(edited)}."))
+    counts = Counter(dict(pairs["pairing"].value_counts().iter_rows()))
+    if parts := [f"{counts[kind]:,} {kind}" for kind in ("new", "edited", "removed") if counts[kind]]:
+        found.append(_change("cases", f"Cases that are not compared: {', '.join(parts)}."))
+    for word, names in (("New", graders.new), ("Edited", graders.edited), ("Removed", graders.removed)):
+        if names:
+            found.append(_change("graders", f"{word} graders, which are not compared: {listed(names)}."))
+    if moved := [
+        f"{name} {baseline.gate[name]} -> {value}"
+        for name, value in run.gate.items()
+        if baseline.gate.get(name, value) != value
+    ]:
+        found.append(_change("gate", f"The gate's settings: {', '.join(moved)}."))
+    return found
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _change(kind: str, message: str, diff: str | None = None) -> dict[str, Any]:
+    return {"kind": kind, "message": message, "diff": diff}
+
+
+def _models(baseline: Snapshot, run: Snapshot) -> Iterator[dict[str, Any]]:
+    for role in ("task", "judge"):
+        before, now = _served(baseline, role), _served(run, role)
+        if before and set(now) - set(before):
+            yield _change("model", f"The {role}'s model: {listed(sorted(before))} -> {listed(sorted(now))}.")
+        for model in sorted(set(before) & set(now)):
+            if now[model] - before[model]:
+                versions = f"{listed(sorted(before[model]))} -> {listed(sorted(now[model]))}"
+                yield _change("served_model", f"The version served as {model}: {versions}.")
+
+
+def _served(snapshot: Snapshot, role: str) -> dict[str, set[str]]:
+    served: dict[str, set[str]] = {}
+    for row in snapshot.models:
+        if row["role"] == role and row["model"]:
+            served.setdefault(row["model"], set()).update(filter(None, [row["served_model"]]))
+    return served
+
+
+def _requests(
+    views: Views, baseline: Snapshot, run: Snapshot, pairs: pl.DataFrame
+) -> Iterator[dict[str, Any]]:
+    """A later call is compared only while the earlier replies were the same, since it is built from them."""
+    both = (
+        pairs.filter(pl.col("pairing") == "paired")
+        .select("case_id", "holdout")
+        .join(baseline.cases.select("case_id", "run_id", before="calls"), on="case_id")
+        .join(run.cases.select("case_id", now="calls"), on="case_id")
+        .filter(pl.col("before") != pl.col("now"))
+        .sort("holdout", "case_id")
+    )
+    counts: Counter[str] = Counter()
+    diffs: dict[str, str | None] = {}
+    for case_id, holdout, run_id, before, now in both.iter_rows():
+        for position, (old, new) in enumerate(zip(before.split(), now.split(), strict=False)):
+            for part, old_hash, new_hash in zip(_PARTS, old.split("."), new.split("."), strict=False):
+                if old_hash != new_hash:
+                    counts[part] += 1
+                    if part not in diffs and not holdout:
+                        diffs[part] = _diff(views, part, case_id, position, run_id, run.run_id)
+            if old != new or old.endswith("."):
+                break
+    for part, subject in _PARTS.items():
+        if count := counts[part]:
+            yield _change(part, f"{subject} changed in {count:,} case{'s' * (count > 1)}.", diffs.get(part))
+
+
+def _diff(views: Views, part: str, case_id: str, position: int, *run_ids: str) -> str | None:
+    sides = []
+    for run_id in run_ids:
+        texts = views.column(
+            f"select {part} from raw.calls where run_id = ? and case_id = ? and sample = 0 and phase = 'first' "
+            "and role = 'task' and prompt_hash is not null and error is null order by position",
+            run_id,
+            case_id,
+        )
+        if position >= len(texts):
+            return None
+        sides.append(_readable(part, orjson.loads(texts[position] or "null")).splitlines())
+    lines = list(difflib.unified_diff(sides[0], sides[1], lineterm="", n=1))[2:]
+    shown = [line if len(line) <= _DIFF_WIDTH else f"{line[:_DIFF_WIDTH]}..." for line in lines[:_DIFF_LINES]]
+    return (
+        "\n".join(shown + [f"... {len(lines) - _DIFF_LINES:,} more lines"] * (len(lines) > _DIFF_LINES))
+        or None
+    )
+
+
+def _readable(part: str, value: Any) -> str:
+    if part == "prompt" and isinstance(value, list):
+        return "\n".join(f"[{message.get('role')}]\n{message.get('content')}" for message in value)
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS).decode()

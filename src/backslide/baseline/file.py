@@ -1,0 +1,99 @@
+"""The baseline file: JSON lines, meant to be committed.
+
+A blank line stands between cases, because git cannot merge two changes to lines that touch.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+import polars as pl
+
+from backslide.atomic import write_text
+from backslide.baseline.lines import Line, check_line, frames_of
+from backslide.baseline.snapshot import Snapshot
+from backslide.errors import InputError
+from backslide.jsontext import to_json
+
+FORMAT = 1
+_MARK = "backslide_baseline"
+_END = "end_of_baseline"
+_HEADER = {
+    "suite": str,
+    "run_id": str,
+    "git_commit": str | None,
+    "graders": dict,
+    "models": list,
+    "gate": dict,
+    "files": dict,
+}
+_MEND = "Restore the file from git, or delete it and run `backslide accept` again. No model was called."
+
+
+@dataclass(slots=True)
+class BaselineFile:
+    header: dict[str, Any]
+    lines: dict[str, Line]
+
+    @staticmethod
+    def header_of(snapshot: Snapshot) -> dict[str, Any]:
+        """It names the application's files, but none outside the suite's folder by more than a few steps."""
+        header = {name: getattr(snapshot, name) for name in _HEADER}
+        near = [
+            path
+            for path in snapshot.files
+            if not path.startswith("../" * 4) and "/." not in f"/{path}".replace("/..", "")
+        ]
+        return header | {"files": {path: snapshot.files[path] for path in sorted(near, key=len)[:200]}}
+
+    def write(self, path: Path) -> None:
+        rows = [to_json({_MARK: FORMAT})]
+        rows += [to_json({name: value}, canonical=True) for name, value in self.header.items()]
+        for case_id in sorted(self.lines):
+            rows += [b"", to_json(self.lines[case_id])]
+        write_text(path, b"\n".join([*rows, b"", to_json({_END: True}), b""]).decode())
+
+    @classmethod
+    def read(cls, path: Path) -> "BaselineFile":
+        fields: dict[str, Any] = {}
+        lines: dict[str, Line] = {}
+        for number, text in enumerate(path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
+            if not text.strip():
+                continue
+            if text.startswith((b"<<<<<<<", b"=======", b">>>>>>>")):
+                raise InputError(
+                    f"{path}, line {number}: a merge conflict is unresolved. Keep one side, "
+                    "or take either file whole and run `backslide accept` again."
+                )
+            try:
+                row = orjson.loads(text)
+                if "case" in row:
+                    check_line(row)
+                else:
+                    fields.update(row)
+            except (ValueError, KeyError, TypeError, AttributeError):
+                raise InputError(
+                    f"{path}, line {number}: this is not a line of a baseline. {_MEND}"
+                ) from None
+            if fields.get(_MARK, FORMAT) != FORMAT:
+                raise InputError(
+                    f"{path} has format {fields[_MARK]}, and this Backslide reads {FORMAT}. Upgrade it."
+                )
+            if "case" in row and lines.setdefault(row["case"], row) is not row:
+                raise InputError(
+                    f'{path}, line {number}: the case "{row["case"]}" is listed twice. Delete one line.'
+                )
+        whole = all(isinstance(fields.get(name), kind) for name, kind in _HEADER.items())  # type: ignore[arg-type]
+        if not (whole and lines and _MARK in fields and _END in fields):
+            raise InputError(f"{path} is cut short, or is not a baseline. {_MEND}")
+        return cls({name: fields.get(name) for name in _HEADER}, lines)
+
+
+def read_snapshot(path: Path) -> Snapshot:
+    file = BaselineFile.read(path)
+    try:
+        cases, evidence = frames_of(file.lines.values(), file.header["run_id"])
+    except (TypeError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{path} holds a figure of the wrong type. {_MEND}") from error
+    return Snapshot(**file.header, cases=cases, evidence=evidence)

@@ -1,0 +1,127 @@
+"""A case's line in a baseline file: one letter a sample, and no text of prompts or outputs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from backslide.baseline.snapshot import SIGNALS, Snapshot, hidden_id
+from backslide.gate.evidence import Evidence
+
+Line = dict[str, Any]
+
+OUTCOMES = {
+    "P": "pass",
+    "F": "fail",
+    "T": "task_error",
+    "E": "provider_error",
+    "G": "grader_error",
+    "U": "ungraded",
+}
+_CHECKS = {"P": True, "F": False, "G": None}  # "-" is a check that did not apply.
+_FLAGS = {"Y": True, "N": False, "-": None}
+_FIGURES = {"replies": pl.String(), "cost_usd": pl.Float64(), "latency_ms": pl.Float64()}
+
+
+def lines_of(snapshot: Snapshot) -> dict[str, Line]:
+    """By the id that the file shows."""
+    letters = {outcome: letter for letter, outcome in OUTCOMES.items()}
+    flag_letters = {flag: letter for letter, flag in _FLAGS.items()}
+    check_letters = {passed: letter for letter, passed in _CHECKS.items()}
+    by_case = snapshot.evidence.samples.sort("sample").group_by("case_id").agg(pl.exclude("sample"))
+    lines: dict[str, Line] = {}
+    for case in snapshot.cases.join(by_case, on="case_id").iter_rows(named=True):
+        lines[case["case_id"]] = line = {
+            "case": hidden_id(case["case_id"]) if case["holdout"] else case["case_id"],
+            "category": case["category"],
+            "outcomes": "".join([letters[outcome] for outcome in case["outcome"]]),
+            "checks": {},
+            "hash": case["case_hash"],
+            **{name: case[name] for name in ("holdout", "calls") if case[name]},
+        }
+        for name in (*SIGNALS, *_FIGURES):
+            if (values := case[name]).count(None) < len(values):
+                line[name] = "".join([flag_letters[flag] for flag in values]) if name in SIGNALS else values
+    grades = snapshot.evidence.grades.sort("source", "grader")
+    for case_id, sample, check, source, passed, score in grades.iter_rows():
+        line = lines[case_id]
+        size = len(line["outcomes"])
+        checks = line["checks"] if source == check else line.setdefault("parts", {}).setdefault(source, {})
+        marks = checks.get(check, "-" * size)
+        checks[check] = marks[:sample] + check_letters[passed] + marks[sample + 1 :]
+        if score is not None:
+            line.setdefault("scores", {}).setdefault(check, [None] * size)[sample] = score
+    return {line["case"]: line for line in lines.values()}
+
+
+def check_line(line: Line) -> None:
+    """Raises ValueError, KeyError or TypeError if the line is not one that `lines_of` could have made."""
+    size = len(line["outcomes"])
+    marks = [text for _, _, text in _checks(line)]
+    sized = [
+        *marks,
+        *line.get("scores", {}).values(),
+        *(line[name] for name in (*SIGNALS, *_FIGURES) if name in line),
+    ]
+    if (
+        not all(
+            isinstance(line[name], str) and line[name] for name in ("case", "category", "hash", "outcomes")
+        )
+        or line["outcomes"].strip("".join(OUTCOMES))
+        or "".join(marks).strip("PFG-")
+        or any(len(values) != size for values in sized)
+    ):
+        raise ValueError(line["case"])
+
+
+def frames_of(lines: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Evidence]:
+    lines = list(lines)
+    cases = pl.DataFrame(
+        {
+            **{
+                name: pl.Series([line.get(key) for line in lines], dtype=pl.String)
+                for name, key in (
+                    ("case_id", "case"),
+                    ("category", "category"),
+                    ("case_hash", "hash"),
+                    ("calls", "calls"),
+                )
+            },
+            "holdout": pl.Series([line.get("holdout", False) for line in lines], dtype=pl.Boolean),
+            "run_id": pl.Series([line.get("run_id", run_id) for line in lines], dtype=pl.String),
+        }
+    ).with_columns(must_pass=False, bug=False, selected=True)
+
+    def per_sample(name: str) -> list[Any]:
+        return [value for line in lines for value in line.get(name) or [None] * len(line["outcomes"])]
+
+    samples = pl.DataFrame(
+        {
+            "case_id": pl.Series([line["case"] for line in lines for _ in line["outcomes"]], dtype=pl.String),
+            "sample": pl.Series([n for line in lines for n in range(len(line["outcomes"]))], dtype=pl.Int64),
+            "outcome": pl.Series([OUTCOMES[letter] for letter in per_sample("outcomes")], dtype=pl.String),
+            **{name: pl.Series(per_sample(name), dtype=dtype) for name, dtype in _FIGURES.items()},
+            **{
+                name: pl.Series(list(map(_FLAGS.get, per_sample(name))), dtype=pl.Boolean) for name in SIGNALS
+            },
+        }
+    )
+    rows = [
+        (line["case"], sample, check, source, _CHECKS[mark], scores[sample] if scores else None)
+        for line in lines
+        for source, check, marks in _checks(line)
+        for scores in [line.get("scores", {}).get(check)]
+        for sample, mark in enumerate(marks)
+        if mark != "-"
+    ]
+    schema = {"case_id": str, "sample": int, "grader": str, "source": str, "passed": bool, "score": float}
+    return cases, Evidence(samples, pl.DataFrame(rows, schema=schema, orient="row"))
+
+
+def _checks(line: Line) -> list[tuple[str, str, str]]:
+    """Source, check and marks. `parts` holds the checks of graders that return several."""
+    return [(check, check, marks) for check, marks in line["checks"].items()] + [
+        (source, check, marks)
+        for source, checks in line.get("parts", {}).items()
+        for check, marks in checks.items()
+    ]

@@ -1,0 +1,105 @@
+"""One side of a comparison, from a stored run. A baseline file holds the same."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from backslide.gate.evidence import Evidence
+from backslide.jsontext import digest, fingerprint
+from backslide.store.runs import describe
+from backslide.store.views import Views, quote
+
+SIGNALS = ("format_failure", "wrong_refusal", "wrong_compliance", "escalated")
+INLINE = "case file"  # The source of the checks that a case brings with it.
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """`cases` has case_id, category, case_hash, holdout, must_pass, bug, selected, run_id and calls.
+
+    `calls` sketches the first sample's first model calls: the hashes of prompt, tools, parameters and reply.
+    """
+
+    run_id: str
+    suite: str
+    git_commit: str | None
+    graders: dict[str, str]  # name: fingerprint
+    models: list[dict[str, Any]]  # role, grader, model, served_model
+    gate: dict[str, Any]
+    files: dict[str, str]  # path: hash
+    cases: pl.DataFrame
+    evidence: Evidence
+
+    def judge_versions(self, grader: str) -> list[str]:
+        return sorted(
+            {row["served_model"] or row["model"] or "" for row in self.models if row["grader"] == grader}
+        )
+
+    def ruler(self, grader: str) -> str:
+        """Grades can be compared only if they were made by one ruler."""
+        return fingerprint([self.graders[grader], self.judge_versions(grader)])
+
+
+def hidden_id(case_id: str) -> str:
+    """What stands for a hold-out case in a baseline file."""
+    return f"holdout:{digest(case_id.encode())}"
+
+
+def snapshot_of(views: Views, run_id: str) -> Snapshot:
+    run = describe(views, run_id)
+    models = views.rows(
+        "select role, grader, model, served_model from models where run_id = ? order by all", run_id
+    )
+    cases = views.frame(
+        "select case_id, category, case_hash, holdout, must_pass, bug, selected, run_id, null::varchar as calls "
+        f"from raw.cases where run_id = {quote(run_id)}"
+    )
+    if models:
+        cases = cases.drop("calls").join(_sketches(views, run_id), on="case_id", how="left")
+    return Snapshot(
+        run_id,
+        run["suite"],
+        run["git_commit"],
+        run["graders"],
+        models,
+        run["gate"],
+        files_of(views, run_id),
+        cases,
+        evidence_of(views, run_id),
+    )
+
+
+def files_of(views: Views, run_id: str) -> dict[str, str]:
+    rows = views.rows("select path, hash from raw.files where run_id = ? order by path", run_id)
+    return {row["path"]: row["hash"] for row in rows}
+
+
+def evidence_of(views: Views, run_id: str, phase: str = "first") -> Evidence:
+    """Figures are rounded as a baseline file rounds them, so that a run equals its own baseline."""
+    which = f"where run_id = {quote(run_id)} and phase = {quote(phase)}"
+    samples = views.frame(
+        "select case_id, sample, outcome, replies, round(cost_usd, 10) as cost_usd, "
+        f"round(latency_ms, 1) as latency_ms, {', '.join(SIGNALS)} from raw.results {which}"
+    )
+    grades = views.frame(
+        f"select case_id, sample, grader, source, passed, round(score, 6) as score from raw.grades {which}"
+    )
+    return Evidence(samples, grades)
+
+
+def _sketches(views: Views, run_id: str) -> pl.DataFrame:
+    return views.frame(f"""
+        select case_id, string_agg(
+            concat_ws('.', prompt_hash[:8], coalesce(tools_hash[:6], ''), coalesce(params_hash[:6], ''),
+                coalesce(recording[:6], '')),
+            ' ' order by position
+        ) as calls
+        from (
+            from raw.calls
+            where run_id = {quote(run_id)} and sample = 0 and phase = 'first' and role = 'task'
+                and prompt_hash is not null and error is null
+            qualify row_number() over (partition by case_id order by position) <= 6
+        )
+        group by case_id
+    """)

@@ -1,0 +1,92 @@
+"""The command line. A command's module is imported only when it is run."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from backslide import __version__
+from backslide.errors import InputError
+
+BAD_INPUT, COULD_NOT_TELL = 2, 3
+
+app = App(
+    name="backslide",
+    help="Catch regressions in LLM applications.",
+    help_epilogue="Exit codes: 0 pass, 1 regression, 2 bad input or usage, 3 could not tell.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+# Each is the function of its name, in the module of its name.
+COMMANDS = {
+    "demo": "See the gate catch a prompt edit in a small support bot.",
+    "init": "Write a starter project that runs as it is.",
+    "run": "Run a suite and compare it with its baseline.",
+    "accept": "Make a run the baseline.",
+    "show": "Print a run, or one case's samples.",
+    "compare": "Compare two stored runs.",
+    "report": "Write a stored run as HTML, Markdown or JUnit.",
+    "history": "Write a page of a suite's runs over commits.",
+    "sql": "Query the store.",
+    "cases": "List, import, add, freeze and audit cases.",
+    "variants": "Compare several prompts or models.",
+    "power": "Say what more cases or samples would catch, and cost.",
+    "regrade": "Grade stored outputs with today's graders.",
+    "label": "Label outputs by hand, to check a judge against.",
+    "calibrate": "Measure a judge against labels.",
+    "cache": "Inspect and prune the recorded model calls.",
+    "serve": "Run nightly, and when a provider's model changes.",
+    "nightly": "Make one nightly run now.",
+    "bisect": "Find the commit that broke a category or a case.",
+    "store": "Compact and prune the store.",
+}
+for _position, (_name, _help) in enumerate(COMMANDS.items()):
+    _target = "app" if _name in ("cases", "store") else _name
+    app.command(f"backslide.cli.{_name}:{_target}", name=_name, help=_help, sort_key=_position)
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run a command and give its exit code. A crash is never 1, which would read as a regression."""
+    from backslide.cli.output import fail
+
+    try:
+        return int(app(list(arguments), exit_on_error=False, print_error=False) or 0)
+    except (InputError, CycloptsError) as error:
+        return fail(str(error), BAD_INPUT, arguments)
+    except KeyboardInterrupt:
+        kept = " What had finished is stored: continue with --resume." * (arguments[:1] == ["run"])
+        return fail(f"Interrupted.{kept}", COULD_NOT_TELL, arguments)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        return fail(
+            f"{error}. Nothing that was stored is lost: mend the cause, and try again.",
+            COULD_NOT_TELL,
+            arguments,
+        )
+    except Exception:
+        import traceback
+
+        return fail(f"{traceback.format_exc()}This is a fault in Backslide.", COULD_NOT_TELL, arguments)
+
+
+def main() -> None:
+    from backslide.cli.output import keep_stdout_for_json
+
+    if "--json" in sys.argv:
+        keep_stdout_for_json()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Imports and samples make many objects and few cycles, so the collector can run far less often.
+    gc.set_threshold(50_000, 20, 20)
+    try:
+        code = invoke(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = COULD_NOT_TELL
+    gc.freeze()  # Spares the collection at exit.
+    sys.exit(code)

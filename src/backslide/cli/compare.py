@@ -1,0 +1,19 @@
+"""`backslide compare`."""
+
+from backslide.cli.output import Json, StoreDir, present
+
+
+def compare(baseline: str, run: str, /, *, json: Json = False, store: StoreDir = None) -> int:
+    """Compare two runs on their stored samples. No model is called.
+
+    Parameters
+    ----------
+    baseline
+        A run or a baseline file.
+    run
+        A run: its id, the start or end of that, or "latest".
+    """
+    from backslide.store.runs import open_store
+    from backslide.tasks.compare import compare_stored
+
+    return present(compare_stored(open_store(store), baseline, run), json)

@@ -1,0 +1,65 @@
+"""What every command shares: its two options, and how it prints."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+import orjson
+from cyclopts import Parameter
+
+from backslide.jsontext import to_json
+from backslide.reports.wording import inert
+
+if TYPE_CHECKING:
+    from backslide.report import Report
+
+Json = Annotated[bool, Parameter(help="Print only JSON on standard output.", show_default=False)]
+StoreDir = Annotated[str | None, Parameter(help="The store. By default BACKSLIDE_STORE, or .backslide.")]
+SuiteFile = Annotated[Path, Parameter(help="The Python file that makes the suite.")]
+Direct = Annotated[bool, Parameter(help="Run the same steps without Prefect.", show_default=False)]
+
+_json_stream: TextIO | None = None
+
+
+def keep_stdout_for_json() -> None:
+    """From here on, whatever the application or its child processes print goes to standard error."""
+    global _json_stream
+    _json_stream = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+
+
+def emit(value: Any) -> None:
+    """Print JSON."""
+    text = orjson.dumps(orjson.loads(to_json(value)), option=orjson.OPT_INDENT_2).decode()
+    # To a CI runner, "##[" starts a command anywhere in a line of the log.
+    print(text.replace("##[", "#\\u0023["), file=_json_stream or sys.stdout, flush=True)
+
+
+def say(text: str = "") -> None:
+    """Print text that may hold a model's or a user's words."""
+    print(inert(text))
+
+
+def fail(message: str, code: int, arguments: Sequence[str]) -> int:
+    from backslide.calls.secrets import scrub_text
+
+    message = scrub_text(message)
+    print(inert(message), file=sys.stderr)
+    if "--json" in arguments:
+        emit({"error": message})
+    return code
+
+
+def present(report: Report, json: bool) -> int:
+    """Print a report, and give its exit code."""
+    if json:
+        emit(report.to_dict())
+    else:
+        from backslide.reports.terminal import new_console, show
+
+        show(report, new_console())
+    return report.exit_code

@@ -1,0 +1,33 @@
+"""`backslide regrade`."""
+
+from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, present
+from backslide.cli.run import run_with_progress
+from backslide.options import Options
+
+
+def regrade(
+    suite: SuiteFile,
+    run: str = "latest",
+    /,
+    *,
+    baseline: str | None = None,
+    holdout: bool = False,
+    direct: Direct = False,
+    json: Json = False,
+    store: StoreDir = None,
+) -> int:
+    """Grade a run's stored outputs with today's graders, as a new run. The task is not called.
+
+    Parameters
+    ----------
+    run
+        A run or a baseline file.
+    baseline
+        A run or a baseline file to compare with, in place of the suite's own.
+    holdout
+        Include the frozen hold-out.
+    """
+    from backslide.suite_file import load_suite
+
+    options = Options.of(store=store, baseline=baseline, holdout=holdout, direct=direct, regrade=run)
+    return present(run_with_progress(load_suite(suite), options), json)

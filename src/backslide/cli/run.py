@@ -1,0 +1,109 @@
+"""`backslide run`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from backslide.cases.select import Selection
+from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, present
+from backslide.options import Host, Options
+from backslide.suite import Suite
+
+if TYPE_CHECKING:
+    from backslide.report import Report
+
+Flag = Annotated[bool, Parameter(show_default=False)]
+Names = Annotated[tuple[str, ...], Parameter(show_default=False, consume_multiple=False)]
+
+
+def run(
+    suite: SuiteFile,
+    /,
+    *,
+    baseline: str | None = None,
+    samples: int | None = None,
+    concurrency: int | None = None,
+    threshold: float | None = None,
+    direct: Direct = False,
+    smoke: Flag = False,
+    category: Names = (),
+    difficulty: Names = (),
+    case: Names = (),
+    failed: Flag = False,
+    holdout: Flag = False,
+    variant: str | None = None,
+    fresh: Flag = False,
+    offline: Flag = False,
+    budget: float | None = None,
+    resume: Flag = False,
+    retry: Flag = False,
+    json: Json = False,
+    store: StoreDir = None,
+) -> int:
+    """Run a suite and compare it with its baseline.
+
+    Parameters
+    ----------
+    baseline
+        A run or a baseline file, in place of the suite's own.
+    samples
+        Samples of each case.
+    concurrency
+        Samples under way at once.
+    threshold
+        A floor, from 0 to 1, for the total pass rate and for that of each check.
+    smoke
+        Run a stable 30-60 cases that cover each category.
+    category
+        Run only this category. May be repeated.
+    difficulty
+        Run only this difficulty. May be repeated.
+    case
+        Run only the case with this id. May be repeated.
+    failed
+        Run only the cases that failed in the last run.
+    holdout
+        Include the frozen hold-out.
+    variant
+        Run one of the suite's variants.
+    fresh
+        Draw new replies in place of the recorded ones.
+    offline
+        Replay recordings without asking the provider for its version.
+    budget
+        Stop, resumably, once this many US dollars are billed.
+    resume
+        Finish the last unfinished run.
+    retry
+        Draw again only the samples of the last run that ended in an error.
+    """
+    from backslide.suite_file import load_suite
+
+    options = Options(
+        store=store,
+        baseline=baseline,
+        samples=samples,
+        concurrency=concurrency,
+        threshold=threshold,
+        selection=Selection(smoke, category, difficulty, case, holdout),
+        failed=failed,
+        variant=variant,
+        direct=direct,
+        fresh=fresh,
+        offline=offline,
+        budget=budget,
+        resume=resume,
+        retry=retry,
+    )
+    return present(run_with_progress(load_suite(suite), options), json)
+
+
+def run_with_progress(suite: Suite, options: Options) -> Report:
+    from backslide.reports.progress import progress
+
+    with progress() as update:
+        from backslide.flows.evaluate import evaluate
+
+        return evaluate(suite, options, Host(progress=update))

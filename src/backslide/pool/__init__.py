@@ -1,0 +1,1 @@
+"""Running many samples at once, each under a time limit."""

@@ -1,0 +1,190 @@
+"""The pool for suites with an async task, grader or sandbox."""
+
+import asyncio
+import contextvars
+import inspect
+import queue
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from backslide.pool.base import TICK_S, Abandoned, Pool, Slot, Work, interrupt
+
+_STALLED_S = 4 * TICK_S
+_RESCUE_S = 0.5
+
+
+class _SharedLoop:
+    """One event loop serves every run of the process, as an application's async clients stay bound to it."""
+
+    _lock = threading.Lock()
+    _current: "_SharedLoop | None" = None
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        # The default of a few threads would cap a task that uses asyncio.to_thread.
+        self.loop.set_default_executor(ThreadPoolExecutor(1024))
+        self.thread = threading.Thread(target=self._serve, name="backslide-loop", daemon=True)
+        contextvars.Context().run(self.thread.start)
+
+    def _serve(self) -> None:
+        asyncio.set_event_loop(self.loop)
+        while not self.loop.is_closed():
+            with suppress(Abandoned, SystemExit, KeyboardInterrupt):
+                self.loop.run_forever()
+
+    @classmethod
+    def get(cls, stuck: asyncio.AbstractEventLoop | None = None) -> "_SharedLoop":
+        with cls._lock:
+            if cls._current is None or cls._current.loop is stuck:
+                cls._current = cls()
+            return cls._current
+
+
+def wait_for(awaitable: Awaitable[Any]) -> Any:
+    """Await from a plain thread."""
+
+    async def result() -> Any:
+        return await awaitable
+
+    return asyncio.run_coroutine_threadsafe(result(), _SharedLoop.get().loop).result()
+
+
+class LoopPool(Pool):
+    """Async functions share one event loop, and sync ones get a thread each.
+
+    While one sample blocks the loop, the others' clocks stop. If it is still blocking at its time limit,
+    the others start again on a new loop.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        begin: Callable[[Any], Work | None],
+        tick: Callable[[], None],
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
+        shared = None if loop else _SharedLoop.get()
+        self._loop = loop or _SharedLoop.get().loop
+        self._loop_thread = shared.thread.ident if shared else None
+        self._beat = self._inspected = time.monotonic()
+        self._rescue_at: float | None = None
+        self._errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._idle: list[None] = []
+        super().__init__(size, begin, tick)
+
+    def wake(self) -> None:
+        self._loop.call_soon_threadsafe(self._fill)
+
+    def abandon(self, slot: Slot) -> None:
+        if asyncio.current_task(self._loop) is slot.task and self._stalled(time.monotonic()):
+            interrupt(self._loop_thread)
+            self._rescue_at = time.monotonic() + _RESCUE_S
+        interrupt(slot.thread)
+        self._loop.call_soon_threadsafe(slot.task.cancel)
+
+    def close(self) -> None:
+        super().close()
+        self._errands.put(None)
+        if self._rescue_at and self._loop_thread and self._stalled(time.monotonic()):
+            _SharedLoop.get(stuck=self._loop)  # The next run must not find it blocked.
+
+    def inspect(self, now: float) -> None:
+        if self._stalled(now):
+            blocking = asyncio.current_task(self._loop)
+            owner = next((slot for slot in list(self.running) if slot.task is blocking), None)
+            if self._rescue_at and now > self._rescue_at:
+                self._move_to_a_new_loop()
+            elif owner or self._rescue_at:
+                for slot in list(self.running):
+                    if slot is not owner:
+                        slot.work.deadline += now - self._inspected
+            elif any(slot.work.overdue(now) for slot in list(self.running)):
+                # A task that a sample started is blocking, and there is no telling whose it is.
+                interrupt(self._loop_thread)
+                self._rescue_at = now + _RESCUE_S
+        else:
+            self._rescue_at = None
+        self._inspected = now
+        self._loop.call_soon_threadsafe(self._pulse)
+        super().inspect(now)
+
+    def _stalled(self, now: float) -> bool:
+        return now - self._beat > _STALLED_S
+
+    def _pulse(self) -> None:
+        self._beat = time.monotonic()
+
+    def _move_to_a_new_loop(self) -> None:
+        stuck, shared = self._loop, _SharedLoop.get(stuck=self._loop)
+        for slot in list(self.running):
+            if self.running.pop(slot, False):
+                stuck.call_soon_threadsafe(slot.task.cancel)
+                self.waiting.appendleft((slot.batch, slot.job))
+        self._loop, self._loop_thread, self._rescue_at = shared.loop, shared.thread.ident, None
+        self._pulse()
+        self.wake()
+
+    def _fill(self) -> None:
+        try:
+            while (
+                asyncio.get_running_loop() is self._loop
+                and len(self.running) < self.size
+                and (slot := self.take())
+            ):
+                slot.task = self._loop.create_task(self._serve(slot), context=self.context.copy())
+                self.running[slot] = True
+        except Exception as error:
+            self.fail(error)
+
+    async def _serve(self, slot: Slot) -> None:
+        try:
+            await slot.work.run(partial(self._call, slot))
+            if self.running.pop(slot, False):
+                slot.work.finish()
+                slot.batch.count_down()
+                self._loop.call_soon(self._fill, context=self.context)
+        except Abandoned:
+            pass
+        except (Exception, KeyboardInterrupt) as error:
+            self.fail(error)
+
+    async def _call(self, slot: Slot, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        result, error = await self._on_a_thread(slot, partial(function, *args, **kwargs))
+        if error:
+            raise error
+        return await result if hasattr(type(result), "__await__") else result
+
+    def _on_a_thread(self, slot: Slot, function: Callable[[], Any]) -> "asyncio.Future[tuple[Any, Any]]":
+        """An executor's threads would keep the process from exiting, so these are our own daemons."""
+        future, context = self._loop.create_future(), contextvars.copy_context()
+
+        def errand() -> None:
+            slot.thread = threading.get_ident()
+            try:
+                outcome: tuple[Any, Any] = context.run(function), None
+            except BaseException as error:
+                outcome = None, error
+            slot.thread = None
+            self._idle.append(None)
+            with suppress(RuntimeError):  # The caller's loop has closed.
+                future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(outcome))
+
+        self._errands.put(errand)
+        if self._idle:
+            self._idle.pop()
+        else:
+            threading.Thread(target=self._run_errands, name="backslide-sample", daemon=True).start()
+        return future
+
+    def _run_errands(self) -> None:
+        while errand := self._errands.get():
+            with suppress(Abandoned):
+                errand()
+        self._errands.put(None)

@@ -1,0 +1,63 @@
+"""The pool for suites whose functions are all synchronous."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from backslide.pool.base import Abandoned, Pool, Slot, Work, interrupt
+
+
+class ThreadPool(Pool):
+    """A thread that hangs is left behind, and another takes its place."""
+
+    def __init__(self, size: int, begin: Callable[[Any], Work | None], tick: Callable[[], None]) -> None:
+        self._workers = 0
+        self._lock = threading.Lock()
+        super().__init__(size, begin, tick)
+
+    def wake(self) -> None:
+        while True:
+            with self._lock:
+                if self._workers >= self.size or not self.waiting:
+                    return
+                self._workers += 1
+            threading.Thread(target=self._serve, name="backslide-sample", daemon=True).start()
+
+    def abandon(self, slot: Slot) -> None:
+        interrupt(slot.thread)
+        with self._lock:
+            self._workers -= 1
+
+    def _serve(self) -> None:
+        thread = threading.get_ident()
+        try:
+            while slot := self.take():
+                slot.thread = thread
+                self.running[slot] = True
+                self.context.copy().run(_drive, slot.work)
+                if not self.running.pop(slot, False):
+                    return
+                slot.work.finish()
+                slot.batch.count_down()
+            with self._lock:
+                self._workers -= 1
+            self.wake()  # For jobs that came while this thread still counted as a worker.
+        except Abandoned:
+            pass
+        except BaseException as error:
+            self.fail(error)
+
+
+def _drive(work: Work) -> None:
+    """The work is a coroutine so that both pools share it. Here it never suspends, and needs no loop."""
+    for _ in work.run(_call).__await__():
+        raise RuntimeError("A sample was suspended outside an event loop.")
+
+
+async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    result = function(*args, **kwargs)
+    if hasattr(type(result), "__await__"):  # Such as from a lambda around an async function.
+        from backslide.pool.loop import wait_for
+
+        return wait_for(result)
+    return result

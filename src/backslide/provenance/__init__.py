@@ -1,0 +1,1 @@
+"""What a run was made from: its commit, files and graders."""

@@ -1,0 +1,157 @@
+"""The application's files: the modules that it imports, and what it reads.
+
+Their hashes say whether a stored run is of the current code. They play no part in replaying model calls.
+"""
+
+import importlib.util
+import os
+import re
+import site
+import sys
+import sysconfig
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from backslide.jsontext import digest
+
+_WHOLE_BYTES = 8_000_000
+_FILE_NAME = re.compile(rb"""["']([\w./ -]{1,200}\.(?:txt|md|j2|jinja2?|prompt|ya?ml|json|toml|xml))["']""")
+_listeners: list["Opened"] = []
+
+
+class Opened:
+    """The files that this process opens between `start` and `stop`, seen through Python's audit events."""
+
+    def __init__(self) -> None:
+        self.pending: list[tuple[str, bool]] = []
+        self._seen: set[tuple[str, bool]] = set()
+
+    def start(self) -> None:
+        _listen()
+        _listeners.append(self)
+
+    def stop(self) -> None:
+        if self in _listeners:
+            _listeners.remove(self)
+
+    def note(self, path: str, written: bool) -> None:
+        if (path, written) not in self._seen:
+            self._seen.add((path, written))
+            self.pending.append((os.path.abspath(path), written))  # noqa: PTH100
+
+
+@cache
+def _listen() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _listeners and isinstance(arguments[0], str | os.PathLike):
+            for listener in _listeners:
+                listener.note(os.fsdecode(arguments[0]), bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+
+    sys.addaudithook(hook)
+
+
+class UsedFiles:
+    """Turns opened files into rows of `path` (relative to the suite) and `hash` (null for one written)."""
+
+    def __init__(self, home: Path, root: Path, ignored: Iterable[Path]) -> None:
+        self.opened = Opened()
+        self._home, self._root = home, f"{root}{os.sep}"
+        self._ignored = tuple(f"{path}{os.sep}" for path in ignored)
+        self._known: set[tuple[str, bool]] = set()
+
+    def at_start(self, while_loading: Opened | None) -> list[dict[str, str | None]]:
+        """Where the suite's import was not watched, the files that its modules name stand in."""
+        modules = [path for path in user_modules().values() if path.endswith(".py")]
+        found = [(path, False) for path in modules]
+        if while_loading:
+            found += while_loading.pending
+        else:
+            for module in map(Path, modules):
+                with suppress(OSError):
+                    names = _FILE_NAME.findall(module.read_bytes())
+                    found += [(os.path.normpath(module.parent / name.decode()), False) for name in names]
+        return self._rows(found)
+
+    def newly_used(self) -> list[dict[str, str | None]]:
+        found = []
+        with suppress(IndexError):  # Other threads take from the list too.
+            while True:
+                found.append(self.opened.pending.pop())
+        return self._rows(found)
+
+    def _rows(self, found: Iterable[tuple[str, bool]]) -> list[dict[str, str | None]]:
+        rows = []
+        for path, written in found:
+            if "__pycache__" in path:
+                if written or not path.endswith(".pyc"):
+                    continue
+                with suppress(ValueError):
+                    path = importlib.util.source_from_cache(path)
+            ours = is_user_code(path) and (path.endswith(".py") or path.startswith(self._root))
+            if not ours or f"{path}{os.sep}".startswith(self._ignored) or (path, written) in self._known:
+                continue
+            self._known.add((path, written))
+            content = None if written else file_hash(Path(path))
+            if written or content:
+                rows.append({"path": Path(os.path.relpath(path, self._home)).as_posix(), "hash": content})
+            if content and path.endswith(".py"):
+                drop_doubtful_bytecode(path)
+        return rows
+
+
+def changed_files(hashes: Mapping[str, str], home: Path) -> list[str]:
+    return sorted(path for path, content in hashes.items() if file_hash(home / path) != content)
+
+
+def file_hash(path: Path) -> str | None:
+    """Line endings do not count. A large file, such as an index, is known by its size and its two ends."""
+    try:
+        if not path.is_file():
+            return None
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            if size <= _WHOLE_BYTES:
+                return digest(file.read().replace(b"\r\n", b"\n"))
+            head = file.read(_WHOLE_BYTES // 2)
+            file.seek(-_WHOLE_BYTES // 2, os.SEEK_END)
+            return digest(b"%d" % size + head + file.read())
+    except OSError:
+        return None
+
+
+def user_modules() -> dict[str, str]:
+    """The file of each imported module that is neither Python's, an installed package's, nor ours."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        # Asking a lazy module for an attribute would load it.
+        with suppress(AttributeError, TypeError):
+            path = object.__getattribute__(module, "__dict__").get("__file__")
+            if isinstance(path, str) and is_user_code(path):
+                found[name] = os.path.abspath(path)  # noqa: PTH100
+    return found
+
+
+def is_user_code(path: str) -> bool:
+    return (
+        not path.startswith(_installed())
+        and "site-packages" not in path
+        and f"{os.sep}.git{os.sep}" not in path
+    )
+
+
+def drop_doubtful_bytecode(source: str) -> None:
+    """Python checks bytecode by the source's size and second, so it would miss a like-sized edit made now."""
+    with suppress(OSError):
+        if time.time() - Path(source).stat().st_mtime < 60:
+            Path(importlib.util.cache_from_source(source)).unlink()
+
+
+@cache
+def _installed() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "scripts")]
+    folders += [*site.getsitepackages(), str(Path(__file__).parents[1])]
+    return ("<", *(f"{folder}{os.sep}" for folder in folders))

@@ -1,0 +1,95 @@
+"""One case of a run, with each of its samples."""
+
+import difflib
+import textwrap
+from typing import Any
+
+import orjson
+
+from backslide.errors import InputError
+from backslide.jsontext import to_text
+from backslide.report import Report
+from backslide.reports.wording import dollars, duration, plural
+from backslide.store.peeks import record_peek
+from backslide.store.views import Views
+
+_MOST_CHARACTERS, _MOST_EXTRA = 2000, 3
+_SAMPLES = """
+    select sample, phase, outcome, output, error, latency_ms, cost_usd,
+        coalesce(grades, []) as grades, coalesce(calls, []) as calls
+    from raw.results where run_id = ? and case_id = ? order by sample
+"""
+
+
+def case_details(report: Report, case_id: str, reveal: bool = False) -> dict[str, Any]:
+    query = "select case_id, category, difficulty, holdout, inputs, expect, metadata from raw.cases where selected"
+    found = report.views.rows(f"{query} and case_id = ?", case_id)
+    if not found:
+        close = difflib.get_close_matches(
+            case_id, report.views.column("select case_id from cases limit 5000")
+        )
+        hint = f"Did you mean {', '.join(close)}?" if close else "List its cases with `backslide cases list`."
+        raise InputError(f'Run {report.run_id} has no case "{case_id}". {hint}')
+    case = found[0]
+    if case["holdout"]:
+        if not reveal:
+            raise InputError(
+                f'"{case_id}" is in the hold-out, which tuning must not see. To look all the same, add --reveal.'
+            )
+        case["holdout_looks"] = record_peek(report.store, report.run_id, case_id)
+    baseline_id = next(iter(report.views.column("select baseline_run_id from comparisons")), None)
+    before = Views(report.store, [baseline_id]).rows(_SAMPLES, baseline_id, case_id) if baseline_id else []
+    return {
+        "run_id": report.run_id,
+        **case,
+        **{name: orjson.loads(case[name]) for name in ("inputs", "expect", "metadata")},
+        "samples": report.views.rows(_SAMPLES, report.run_id, case_id),
+        "baseline_samples": [sample for sample in before if sample["phase"] == "first"],
+    }
+
+
+def case_text(case: dict[str, Any]) -> str:
+    lines = [f"{case['case_id']} ({case['category']}) in run {case['run_id']}"]
+    if "holdout_looks" in case:
+        lines.append(
+            f"This case is in the hold-out, which has now been looked at {plural(case['holdout_looks'], 'time')}."
+        )
+    for section in ("inputs", "expect"):
+        lines += [f"{section}.{name}: {_shortened(to_text(value))}" for name, value in case[section].items()]
+    first = [sample for sample in case["samples"] if sample["phase"] == "first"]
+    extra = case["samples"][len(first) :]
+    for sample in case["baseline_samples"][:1]:
+        passes = sum(item["outcome"] == "pass" for item in case["baseline_samples"])
+        lines += _sample(f"Baseline ({passes} of {len(case['baseline_samples'])} passed), sample", sample)
+    for sample in first + extra[:_MOST_EXTRA]:
+        lines += _sample("Sample" if sample["phase"] == "first" else "Second look, sample", sample)
+    if len(extra) > _MOST_EXTRA:
+        passes = sum(sample["outcome"] == "pass" for sample in extra)
+        lines.append(
+            f"\nIn all, {passes} of the second look's {len(extra)} samples passed. --json has every one."
+        )
+    return "\n".join(lines)
+
+
+def _sample(title: str, sample: dict[str, Any]) -> list[str]:
+    figures = f"{duration(sample['latency_ms'])}, cost {dollars(sample['cost_usd'])}"
+    lines = [f"\n{title} {sample['sample']}: {sample['outcome']} ({figures})"]
+    if sample["output"] is not None:
+        lines.append(textwrap.indent(_shortened(sample["output"]), "  | ", lambda _: True))
+    lines += [f"  {sample['error']}"] * bool(sample["error"])
+    lines += [
+        f"  tool calls: {_shortened(call['tool_calls'])}"
+        for call in sample["calls"]
+        if call["tool_calls"] not in (None, "[]")
+    ]
+    for grade in sample["grades"]:
+        word = {True: "pass", False: "FAIL", None: "ERROR"}[grade["passed"]]
+        score = "" if grade["score"] is None else f" {grade['score']:.2f}"
+        why = grade["error"] or grade["reason"]
+        lines.append(f"  {word} {grade['grader']}{score}" + (f": {_shortened(why)}" if why else ""))
+    return lines
+
+
+def _shortened(text: str) -> str:
+    extra = len(text) - _MOST_CHARACTERS
+    return text if extra <= 0 else f"{text[:_MOST_CHARACTERS]}... ({extra:,} more characters; --json has all)"

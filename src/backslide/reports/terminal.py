@@ -1,0 +1,175 @@
+"""A report on one screen."""
+
+import io
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from backslide.report import Report
+from backslide.reports import wording
+from backslide.reports.wording import Summary, inert, one_line, percent, plural
+from backslide.store.files import store_root
+
+_COLOURS = {"pass": "green", "regression": "red", "inconclusive": "yellow"}
+_MOST_CATEGORIES, _MOST_LINES, _MOST_FLIPS, _MOST_DIFF = 20, 5, 8, 8
+
+
+def new_console(**settings: object) -> Console:
+    """Nothing that it prints is read as markup. Off a terminal, lines are not broken."""
+    console = Console(markup=False, highlight=False, emoji=False, **settings)  # type: ignore[arg-type]
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> Table:
+    """The first `left` columns are text, and the others figures."""
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for position, name in enumerate(columns):
+        grid.add_column(Text(inert(name)), justify="left" if position < left else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(inert(cell)) for cell in row))
+    return grid
+
+
+def plain_text(report: Report) -> str:
+    text = io.StringIO()
+    show(report, new_console(file=text, force_terminal=False, force_jupyter=False))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def show(report: Report, console: Console) -> None:
+    summary = report.to_dict()
+    verdict = Text(wording.VERDICTS[report.verdict], f"bold {_COLOURS[report.verdict]}")
+    console.print(Text.assemble(verdict, " ", (inert(one_line(wording.headline(summary))), "bold")))
+    console.print(inert(wording.scope(summary)), style="dim", soft_wrap=True)
+    _section(console, "Blocked", wording.findings(summary, "regressed"))
+    _section(console, "Not settled", wording.findings(summary, "undecided"))
+    console.print()
+    _categories(console, summary)
+    worse, better = wording.worse_flips(summary), wording.better_flips(summary)
+    _section(console, "Cases that got worse", [_flip(flip) for flip in worse], _MOST_FLIPS)
+    _section(console, "Cases that got better", [_flip(flip) for flip in better], 3)
+    _section(console, "To watch", wording.findings(summary, "watch"), 3)
+    _section(console, "Improved", wording.findings(summary, "improved"), 3)
+    _section(console, "Known failures (open bugs)", [_bug(bug) for bug in summary["known_failures"]])
+    _section(console, "Errors", [_error(error) for error in summary["errors"]], 3)
+    _changes(console, summary)
+    console.print()
+    for line in (*_figures(summary), *wording.bill(summary), *wording.notes(summary)):
+        console.print(inert(line), style="dim", soft_wrap=True)
+    store = (
+        "" if report.store.root == store_root(None) else f" --store {shlex.quote(_near(report.store.root))}"
+    )
+    if steps := wording.next_steps(summary, store):
+        console.print("\nNext", style="bold")
+        for command, purpose in steps:
+            console.print(Text.assemble(f"  {inert(command)}", (f"  # {purpose}", "dim")), soft_wrap=True)
+
+
+def _section(console: Console, title: str, lines: list[str], most: int = _MOST_LINES) -> None:
+    if lines:
+        console.print(f"\n{title}", style="bold")
+        for line in lines[:most] + [f"... and {len(lines) - most:,} more"] * (len(lines) > most):
+            text = inert(one_line(line, 600))
+            if console.is_terminal:
+                console.print(Padding(text, (0, 0, 0, 2), expand=False))
+            else:
+                console.print(f"  {text}", soft_wrap=True)
+
+
+def _categories(console: Console, summary: Summary) -> None:
+    def trouble(row: Summary) -> tuple[bool, float, float]:
+        return (
+            not row["regressed"],
+            (row["paired_rate"] or 0) - (row["baseline_rate"] or 0),
+            row["pass_rate"] or 0,
+        )
+
+    compared = summary["baseline_run_id"] is not None
+    rows = sorted(summary["categories"], key=trouble)
+    shown = [*rows[:_MOST_CATEGORIES], summary | {"category": "all", "regressed": False, "status": None}]
+    columns = ["category", "cases", "pass", "95% range", *["baseline", "change", "p", ""] * compared]
+    marks = ["regressed" if row["regressed"] else (row["status"] or "").removeprefix("ok") for row in shown]
+    cells = (
+        [
+            one_line(row["category"], 60),
+            f"{row['cases']:,}",
+            percent(row["pass_rate"]),
+            wording.interval(row),
+            *[percent(row["baseline_rate"]), wording.points(row), wording.p_value(row["p_value"]), mark]
+            * compared,
+        ]
+        for row, mark in zip(shown, marks, strict=True)
+    )
+    grid = table(columns, cells)
+    for line, mark in zip(grid.rows, marks, strict=True):
+        line.style = {
+            "regressed": "bold red",
+            "watch": "yellow",
+            "undecided": "yellow",
+            "improved": "green",
+        }.get(mark)
+    grid.rows[-1].style = "bold"
+    console.print(grid)
+    if len(rows) > _MOST_CATEGORIES:
+        console.print(
+            f"The other {len(rows) - _MOST_CATEGORIES:,} are in the category_metrics view.", style="dim"
+        )
+
+
+def _changes(console: Console, summary: Summary) -> None:
+    if summary["changes"]:
+        console.print("\nChanged since the baseline", style="bold")
+    for change in summary["changes"]:
+        console.print(f"  {inert(change['message'])}", soft_wrap=True)
+        edits = [line for line in (change["diff"] or "").splitlines() if line[:1] in "+-"]
+        for line in edits[:_MOST_DIFF]:
+            console.print(f"    {inert(line)}", style="green" if line[:1] == "+" else "red", soft_wrap=True)
+        if len(edits) > _MOST_DIFF:
+            console.print(f"    ... and {plural(len(edits) - _MOST_DIFF, 'more line')}", style="dim")
+        for pairing in ("new", "edited", "removed") if change["kind"] == "cases" else ():
+            if ids := [case["case_id"] for case in summary["unpaired"] if case["pairing"] == pairing]:
+                console.print(f"    {pairing}: {inert(one_line(', '.join(ids[:50])))}", soft_wrap=True)
+
+
+def _figures(summary: Summary) -> list[str]:
+    checks = [
+        f"{check['grader']} {percent(check['pass_rate'])}"
+        + (f" (mean score {check['mean_score']:.2f})" if check["mean_score"] is not None else "")
+        for check in summary["checks"]
+    ]
+    lines = [f"Checks: {one_line(', '.join(checks), 400)}."] * bool(checks)
+    if rates := wording.dashboard(summary):
+        lines.append(f"Rates: {', '.join(rates)}.")
+    p50, p95 = (wording.duration(summary[name]) for name in ("latency_p50_ms", "latency_p95_ms"))
+    return [*lines, f"Latency: p50 {p50}, p95 {p95}."]
+
+
+def _flip(flip: Summary) -> str:
+    rates = f"{percent(flip['baseline_rate'])} -> {percent(flip['pass_rate'])}"
+    return f"{flip['case_id']} ({flip['category']}) {rates}" + (
+        f": {one_line(flip['reason'], 160)}" if flip["reason"] else ""
+    )
+
+
+def _bug(bug: Summary) -> str:
+    state = (
+        "now passes: accept the run to guard the fix"
+        if bug["pass_rate"] == 1
+        else f"passes {percent(bug['pass_rate'])}"
+    )
+    return f"{bug['case_id']} ({bug['category']}) {state}"
+
+
+def _error(error: Summary) -> str:
+    return f"{error['samples']:,} x {error['outcome']}, as in {error['case_id']}: {one_line(error['message'], 300)}"
+
+
+def _near(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,136 @@
+"""Staging: check everything that can be checked before a call is paid for, then store the run's cases."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from backslide import __version__
+from backslide.baseline.file import read_snapshot
+from backslide.baseline.find import find_snapshot
+from backslide.baseline.snapshot import Snapshot
+from backslide.calls.secrets import scrub, scrub_text
+from backslide.cases.dataset import Dataset
+from backslide.cases.load import load_cases
+from backslide.cases.select import select
+from backslide.errors import InputError
+from backslide.jsontext import to_text
+from backslide.options import Options
+from backslide.provenance.files import UsedFiles
+from backslide.provenance.git import Checkout, checkout, project_root
+from backslide.store.files import Store, new_id, now
+from backslide.store.journal import claim, recover
+from backslide.suite import Suite
+from backslide.tasks import earlier
+from backslide.tasks.grade import Grading
+from backslide.tasks.run import Run
+
+
+def stage(suite: Suite, options: Options, cleanup: ExitStack) -> Run:
+    """Validate the cases and graders, and store them as the start of a run. `cleanup` ends its claim."""
+    store = Store(options.store, create=True)
+    recover(store)
+    options, parent = earlier.options_from(store, suite, options)
+    run = prepare(suite, options, store, parent["run_id"] if parent and options.resume else new_id())
+    if parent:
+        earlier.refuse_if_changed(run, parent)
+    cleanup.enter_context(claim(store, run.run_id))
+    if options.resume:
+        earlier.resume(run)
+        return run
+    _write_cases(run)
+    if parent:
+        earlier.copy_results(run, parent["run_id"])
+    _write_start(run, parent)
+    return run
+
+
+def prepare(suite: Suite, options: Options, store: Store, run_id: str) -> Run:
+    """A run that is ready to sample. Nothing is written."""
+    dataset = load_dataset(suite)
+    suite.gate.check_categories(dataset.frame["category"].unique())
+    rows = select(dataset.frame, options.selection)
+    source = find_snapshot(store, options.regrade, suite.name) if options.regrade else None
+    if source:
+        source, rows = earlier.outputs_to_regrade(store, source, dataset, rows)
+    grading = Grading(suite.named_graders(), suite.judge_model)
+    grading.validate(dataset, rows.to_list())
+    gate = suite.gate if options.threshold is None else replace(suite.gate, threshold=options.threshold)
+    files = UsedFiles(suite.home, project_root(suite.home), [store.root, suite.baseline_file, *dataset.files])
+    task = task_of(suite, options.variant)
+    baseline = _baseline(suite, options, store)
+    return Run(run_id, suite, options, store, dataset, rows, task, grading, gate, files, baseline, source)
+
+
+def load_dataset(suite: Suite) -> Dataset:
+    return load_cases(suite.cases, base=suite.home, task=suite.task, columns=suite.columns, types=suite.types)
+
+
+def task_of(suite: Suite, variant: str | None) -> Callable[..., Any]:
+    if variant is None:
+        return suite.task
+    if variant not in suite.variants:
+        raise InputError(
+            f'The suite has no variant "{variant}". It has: {", ".join(suite.variants) or "none"}.'
+        )
+    chosen = suite.variants[variant]
+    return partial(suite.task, **chosen) if isinstance(chosen, Mapping) else chosen
+
+
+def _baseline(suite: Suite, options: Options, store: Store) -> Snapshot | None:
+    if not options.compare:
+        return None
+    if options.baseline:
+        return find_snapshot(store, options.baseline, suite.name)
+    return read_snapshot(suite.baseline_file) if suite.baseline_file.exists() else None
+
+
+def _write_cases(run: Run) -> None:
+    """Cases outside the selection are listed without their content, to tell them from removed ones."""
+    selected = pl.int_range(pl.len()).is_in(run.rows.implode())
+    flagged = pl.col("metadata").str.contains(r'(?i)"adversarial":(true|1|"(true|yes|y|1)")[,}]')
+    frame = run.dataset.frame.with_columns(
+        selected=selected,
+        adversarial=flagged | pl.col("category").str.contains("(?i)adversarial|injection|jailbreak"),
+    ).with_columns(pl.when("selected").then(pl.col("inputs", "expect", "metadata")).name.keep())
+    for name in ("inputs", "expect", "metadata"):
+        if scrub(whole := frame[name].str.join("\n").item().encode()) != whole:
+            frame = frame.with_columns(pl.Series(name, [text and scrub_text(text) for text in frame[name]]))
+    run.store.write(run.run_id, "cases", frame)
+
+
+def _write_start(run: Run, parent: dict[str, Any] | None) -> None:
+    suite, options = run.suite, run.options
+    place = Checkout(run.source.git_commit) if run.source else checkout(suite.home)
+    files = run.files.at_start(suite.opened)
+    if run.source:
+        files = [{"path": path, "hash": content} for path, content in run.source.files.items()]
+    if options.baseline and Path(options.baseline).is_file():
+        options = replace(options, baseline=str(Path(options.baseline).absolute()))
+    elif options.baseline and run.baseline:
+        options = replace(options, baseline=run.baseline.run_id)
+    start = {
+        **earlier.identity(run),
+        "suite": suite.name,
+        "suite_file": suite.file and os.fspath(suite.file),
+        "trigger": options.trigger,
+        "variant": options.variant,
+        "parent_run_id": parent["run_id"] if parent else run.source and run.source.run_id,
+        "git_commit": place.commit,
+        "git_dirty": place.dirty,
+        "backslide_version": __version__,
+        "gate": to_text(asdict(run.gate)),
+        "options": to_text(asdict(replace(options, store=None, samples=run.samples))),
+        "is_full": not options.selection.partial
+        and len(run.rows) == len(select(run.dataset.frame, options.selection)),
+        "with_holdout": options.selection.holdout,
+        "started_at": now(),
+        "samples_per_case": run.samples,
+        "files": files,
+    }
+    run.store.write(run.run_id, "starts", [start | {"graders": to_text(start["graders"])}])
