@@ -15,12 +15,11 @@ from backslide.calls.prices import own_price
 from backslide.calls.recordings import Recording
 from backslide.calls.reply import Reading, read_reply, without_usage
 from backslide.calls.request import Request, describe, server_state
-from backslide.calls.scope import Scope, accepting
+from backslide.calls.scope import ENDED, OFFLINE, Scope, accepting
 from backslide.calls.sending import ATTEMPTS, Sender
-from backslide.calls.waiting import ENDED, Refused, Send, Steps, Waiter
+from backslide.calls.waiting import Refused, Send, Steps, Waiter
 from backslide.jsontext import fingerprint
 
-OFFLINE = "It has no recording, and the run is offline."
 _OVERLAP_S = 0.02
 
 
@@ -69,8 +68,7 @@ class Exchange:
             call.error = scope.faults[self.name] = str(refused)
             answer = refusal(call.error)
         except BaseException:
-            scope.cut_off = True
-            self.abandon()
+            self.cancel()
             raise
         if answer.stream is None:
             self._close()
@@ -93,6 +91,10 @@ class Exchange:
                 self.scope.faults[self.name] = f"{self.endpoint.origin}: {self.call.error}"
         self._close()
 
+    def cancel(self) -> None:
+        self.scope.cut_off = self.scope.stalled
+        self.abandon()
+
     def abandon(self) -> None:
         """The call was cancelled, or its sample has ended. Whatever waits for it must go on."""
         if self in self.scope.open:
@@ -100,7 +102,7 @@ class Exchange:
             if self.sender.sent_at is not None:
                 self.call.cost_usd = self.call.billed_usd = None
                 self.call.latency_ms = 1000 * (perf_counter() - self.sender.sent_at)
-            self._close()
+        self._close()
 
     def _why_not_kept(self) -> str | None:
         if self.call.input_hash is None:

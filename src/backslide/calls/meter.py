@@ -48,7 +48,8 @@ class Meter:
         self.run_id = run_id or os.urandom(8).hex()
         self.budget = Budget(budget_usd, max_calls, share, spent_usd)
         self.notes: list[str] = []
-        self.closed = False
+        self.closed = self.rehearsal = self.sealed = False
+        self.kept_in = False  # being sealed has stopped a sample from reaching out
         self.versions: dict[tuple[str, str], str | None] = {}  # by base URL and model; None: it would not say
         self.claims: dict[object, object] = {}  # what is being drawn or checked now, and by which exchange
         self.no_stream_usage: set[str] = set()  # base URLs that reject `stream_options`
@@ -117,7 +118,7 @@ class Meter:
         from backslide.calls.recordings import Recording
         from backslide.calls.secrets import scrub
 
-        if scrub(value) == value:
+        if scrub(value) == value and not self.rehearsal:
             now, name = time.time(), os.urandom(8).hex()
             about = ("", "whole task", input_hash, self.run_id, now, now, 0.0, None, False, "")
             self.recordings.add(Recording(f"task:{key}", "", name, *about, value))
@@ -128,6 +129,13 @@ class Meter:
         from backslide.calls.recordings import Recordings
 
         return Recordings(self.cache, self.note)
+
+    def rehearse(self, *, sealed: bool) -> None:
+        """Send and record nothing. `sealed` also keeps tasks from spending in ways that cannot be seen."""
+        self.offline, self.rehearsal, self.sealed = True, True, sealed
+        self.budget = Budget(None, None, 1.0, 0.0)
+        if sealed:
+            patches.guard_unseen()
 
     def stop(self, reason: str) -> None:
         self._stopped = self.stopped or reason

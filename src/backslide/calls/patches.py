@@ -4,13 +4,14 @@ Each patch does nothing outside a sample. They stay in place after a run, since 
 be running, and its calls must be refused.
 """
 
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from types import ModuleType
 from typing import Any
 
-from backslide.calls.scope import current
+from backslide.calls.scope import ENDED, OFFLINE, current
 from backslide.calls.settings import Usage
 from backslide.calls.threads import active, carried
 
@@ -19,6 +20,8 @@ failure: str | None = None
 
 # These call the application in this process. Its own model calls are seen, further down.
 _IN_PROCESS = frozenset({"ASGITransport", "WSGITransport", "MockTransport", "_TestClientTransport"})
+_WAYS_OUT = frozenset({"socket.connect", "subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"})
+SEALED = "An estimate makes no connection and starts no program."
 
 
 @cache
@@ -110,12 +113,27 @@ def _litellm(catalog: Any) -> None:
     def rollout(original: Callable[..., Any], context: Any, *args: Any, **kwargs: Any) -> Any:
         chosen = original(context, *args, **kwargs)
         if chosen is catalog.Rollout.RUST_REQUIRED and (scope := active()):
+            if reason := scope.meter.stopped or (scope.closed and ENDED) or (scope.meter.offline and OFFLINE):
+                scope.provider_error = reason
+                raise PermissionError(reason)
             scope.meter.note(
-                f"LiteLLM sends `{context.route.value}` requests from Rust, where they can be neither metered "
-                "nor replayed. Calls through litellm.completion or the provider's own SDK can."
+                f"LiteLLM sends `{context.route.value}` requests from Rust, where they can be neither "
+                "metered nor replayed. Calls through litellm.completion or the provider's own SDK can."
             )
             scope.calls.append(scope.meter.usage_call(Usage(model=context.model), "it could not be seen"))
         return chosen
+
+
+@cache
+def guard_unseen() -> None:
+    """From now on, the samples of a `sealed` meter can neither connect to anything nor start a program."""
+    sys.addaudithook(_refuse_unseen)
+
+
+def _refuse_unseen(event: str, arguments: object) -> None:
+    if event in _WAYS_OUT and (scope := current.get()) and scope.meter.sealed:
+        scope.meter.kept_in = True
+        raise PermissionError(SEALED)
 
 
 def _threads(module: Any) -> None:

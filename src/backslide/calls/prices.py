@@ -28,17 +28,18 @@ def cost_of(
     if tokens.input is None or tokens.output is None:
         return None
     names = [model for model in models if model]
+    rates: dict[str, Any]
     if price := own_price(names, own):
         cached = price.input if price.cached_input is None else price.cached_input
         rates = {_INPUT: price.input / 1e6, _OUTPUT: price.output / 1e6, _READ: cached / 1e6}
     else:
         rates = next(filter(None, (_listed(name, provider) for name in names)), {})
-    for step in rates.get("tiered_pricing") or ():  # type: ignore[attr-defined]
+    for step in rates.get("tiered_pricing") or ():
         if tokens.input >= step.get("range", [0])[0]:
             rates = {**rates, **step}
     if _INPUT not in rates:
         return None
-    sizes = [size for size in rates.get("sizes", ()) if tokens.input > size * 1000]  # type: ignore[attr-defined]
+    sizes = [size for size in rates.get("sizes", ()) if tokens.input > size * 1000]
     endings = [f"_above_{max(sizes)}k_tokens", ""] if sizes else [""]
     endings = [f"{ending}_{tier}" for ending in endings[:1] if tier] + endings
 

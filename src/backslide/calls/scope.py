@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from backslide.calls.record import Call
 
 MAX_WAITED_S = 3600.0
+LOOP_CALLS = 10
+ENDED = "Its sample has timed out or ended."
+OFFLINE = "It has no recording, and the run is offline."
 
 current: ContextVar[Scope | None] = ContextVar("backslide_scope", default=None)
 #: Set by `Scope.keep_if`. It is not part of the scope, since a sample's judges may overlap.
@@ -59,8 +62,15 @@ class Scope:
 
     @property
     def stalled(self) -> bool:
-        """Whether the sample is waiting for a provider, or was when it was cancelled."""
-        return self.cut_off or any(exchange.awaited for exchange in list(self.open))
+        """Whether the sample is waiting for a provider, or was when it was cancelled.
+
+        A task caught in a loop of calls is nearly always waiting for one. That is not the provider's doing,
+        unless this call is far slower than the others.
+        """
+        answered = [call.latency_ms or 0.0 for call in list(self.calls) if call.recording]
+        usual_s = max(3 * max(answered) / 1000, 0.5) if len(answered) >= LOOP_CALLS else 0.0
+        now = perf_counter()
+        return self.cut_off or any(each.awaited and now - each.began >= usual_s for each in list(self.open))
 
     def latency_ms(self, wall_ms: float) -> float:
         """What the task would have taken with every call live and no waiting."""

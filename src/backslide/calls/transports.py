@@ -63,7 +63,7 @@ def open_exchange(
     scope: Scope, endpoint: Endpoint, content: bytes, headers: Mapping[str, str], task: object = None
 ) -> Exchange | None:
     request = read_request(endpoint, content, headers)
-    return request and Exchange(scope, request, task or strand.get() or threading.current_thread())
+    return Exchange(scope, request, task or strand.get() or threading.current_thread()) if request else None
 
 
 def received(step: Send, response: Any) -> Answer:
@@ -94,6 +94,7 @@ class Tap:
         self.chunks: list[bytes] = []
         self.ended = False
         self.left_at: float | None = None
+        self._drained_from = 0.0
         self._held = b""
         self._read_at = perf_counter()
         exchange.awaited = False
@@ -121,13 +122,12 @@ class Tap:
         """The client has stopped reading."""
         self.left_at, self._drained_from = self._read_at, perf_counter()
 
-    def end(self, error: BaseException | None = None, *, whole: bool = True) -> None:
+    def end(self, error: BaseException | None = None) -> None:
         if self.ended:
             return
         self.ended = True
-        if error and not isinstance(error, Exception):
-            self.exchange.scope.cut_off = True
-            self.exchange.abandon()
+        if not isinstance(error, Exception | None):
+            self.exchange.cancel()
             return
         self.answer.content, self.answer.exception = b"".join(self.chunks), error
         if self.left_at is not None:

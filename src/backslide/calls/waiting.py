@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from backslide.calls.latency import covered
 from backslide.calls.record import Call
-from backslide.calls.scope import Scope
+from backslide.calls.scope import ENDED, Scope
 
-ENDED = "Its sample has timed out or ended."
 _NAP_S = 0.25  # a wait looks this often whether it has become pointless
 
 

@@ -1,0 +1,59 @@
+"""`backslide cache`."""
+
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from backslide.cli.output import Json, StoreDir, emit, say
+from backslide.errors import InputError
+
+
+def cache(
+    *,
+    prune: Annotated[bool, Parameter(show_default=False)] = False,
+    unused_days: float = 30,
+    json: Json = False,
+    store: StoreDir = None,
+) -> None:
+    """Show the cache's size and hit rate, and the requests that never replay.
+
+    Parameters
+    ----------
+    prune
+        First remove the recordings that are unused, or of a version that is no longer served.
+    unused_days
+        After how many days without a replay a recording counts as unused. 0 removes all.
+    """
+    from backslide.store.runs import open_store
+    from backslide.tasks.inspect_cache import inspect_cache, prune_cache
+
+    if not unused_days >= 0:
+        raise InputError(f"--unused-days must be 0 or more, not {unused_days:g}.")
+    opened = open_store(store)
+    pruned = prune_cache(opened, unused_days) if prune else None
+    found = inspect_cache(opened) | {"pruned": pruned}
+    if json:
+        emit(found)
+    else:
+        _show(found)
+
+
+def _show(found: dict[str, Any]) -> None:
+    from backslide.reports.tabular import table_text
+
+    if found["pruned"] is not None:
+        say(f"Removed {found['pruned']:,} recordings.")
+    say(f"{found['recordings']:,} recordings, {found['bytes'] / 1e6:.1f} MB, in {found['path']}")
+    if found["hit_rate"] is not None:
+        say(f"Hit rate over the recent runs: {found['hit_rate']:.0%}")
+    runs = [run | {"hit_rate": f"{run['hit_rate'] or 0:.0%}"} for run in found["runs"]]
+    for rows in (found["models"], runs):
+        if rows:
+            say(f"\n{table_text(list(rows[0]), [tuple(row.values()) for row in rows])}")
+    if found["never_replayed"]:
+        say("\nNever replayed:")
+    for miss in found["never_replayed"]:
+        amount = f"{miss['cases']:,} cases" if "cases" in miss else f"{miss['calls']:,} calls"
+        say(f"  {miss['suite']}, {miss['model'] or 'the task'}, {amount}: {miss['reason']}.")
+        for text in miss.get("varies", ()):
+            say(f"    {text}")

@@ -1,0 +1,119 @@
+"""What the cache holds, how often it is hit, and which requests keep missing it."""
+
+import os
+import re
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from backslide.baseline.snapshot import files_of
+from backslide.calls.recordings import Recordings
+from backslide.store.files import Store
+from backslide.store.runs import newest_first
+from backslide.store.views import Views
+
+RECENT_RUNS = 10
+_CONTEXT = 30
+_LONGEST = 60
+
+_HITS = """
+    select run_id, suite, sum("calls" - failed_calls)::bigint as "calls",
+        sum(replayed_calls)::bigint as replayed_calls,
+        sum(replayed_calls) / nullif(sum("calls" - failed_calls), 0) as hit_rate
+    from spend join runs using (run_id)
+    where role <> 'version_check'
+    group by run_id, suite, started_at
+    order by started_at desc
+"""
+_NOT_KEPT = """
+    select model, not_kept as reason, count(*) as "calls"
+    from calls
+    where not_kept is not null and run_id = ?
+    group by model, not_kept
+    order by "calls" desc
+"""
+# Equal inputs and equal earlier replies should lead to an equal request. One that was also seen elsewhere
+# is left out, as calls made side by side may only have changed places.
+_VARYING = """
+    with requests as (
+        select model, role, grader, case_id, input_hash, prompt, tools, params,
+            concat(prompt_hash, tools_hash, params_hash) as request,
+            string_agg(recording) over (
+                partition by run_id, case_id, sample order by position
+                rows between unbounded preceding and 1 preceding
+            ) as replies_before
+        from calls
+        where role <> 'version_check' and error is null and not_kept is null and phase <> 'abandoned'
+        qualify count(*) over (partition by input_hash, request) = 1
+    ),
+    varying as (
+        select model, role, grader, min(case_id) as case_id,
+            arg_min([prompt, tools, params], request) as one,
+            arg_max([prompt, tools, params], request) as other
+        from requests
+        group by model, role, grader, input_hash, replies_before
+        having count(*) > 1
+    )
+    select model, role, grader, count(distinct case_id) as cases, min(case_id) as case_id,
+        arg_min([one, other], case_id) as pair
+    from varying
+    group by model, role, grader
+    order by cases desc
+"""
+
+
+def inspect_cache(store: Store) -> dict[str, Any]:
+    """Hits are those of the recent runs. Misses are explained for the newest run of each suite among them."""
+    with closing(Recordings(store.cache)) as recordings:
+        models = recordings.summary()
+    runs = list(islice(newest_first(store), RECENT_RUNS))
+    hits = Views(store, [run["run_id"] for run in runs]).rows(_HITS)
+    calls = sum(run["calls"] for run in hits)
+    newest = {run["suite"]: run for run in reversed(runs)}
+    return {
+        "path": os.fspath(store.cache),
+        "bytes": recordings.size(),
+        "recordings": sum(model["recordings"] for model in models),
+        "hit_rate": sum(run["replayed_calls"] for run in hits) / calls if calls else None,
+        "models": models,
+        "runs": hits,
+        "never_replayed": [found for run in newest.values() for found in _misses(store, run, runs)],
+    }
+
+
+def prune_cache(store: Store, unused_days: float) -> int:
+    """Returns how many recordings were removed."""
+    with closing(Recordings(store.cache)) as recordings:
+        return recordings.prune(unused_days)
+
+
+def _misses(store: Store, run: dict[str, Any], runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Only runs of the same code are compared, since an edit is meant to change requests."""
+
+    def code(other: dict[str, Any]) -> object:
+        identity = [other[name] for name in ("suite", "variant", "task_hash", "graders_hash")]
+        return identity, files_of(Views(store, [other["run_id"]]), other["run_id"])
+
+    wanted = code(run)
+    views = Views(store, [other["run_id"] for other in runs if code(other) == wanted])
+    found = views.rows(_NOT_KEPT, run["run_id"])
+    for row in views.rows(_VARYING):
+        parts = zip(("prompt", "tools", "parameters"), *row.pop("pair"), strict=True)
+        part, one, other = next((each for each in parts if each[1] != each[2]), ("attachment", "", ""))
+        reason = f"the {part} changed, though the code and the case did not"
+        found.append(row | {"reason": reason, "part": part, "varies": _varying_part(one or "", other or "")})
+    return [{"suite": run["suite"], **row} for row in found]
+
+
+def _varying_part(one: str, other: str) -> list[str]:
+    """The first words in which two texts differ, each in «» after a little of what comes before."""
+    start = len(os.path.commonprefix([one, other]))  # noqa: RUF071
+    end = len(os.path.commonprefix([one[start:][::-1], other[start:][::-1]]))  # noqa: RUF071
+    before = re.sub(r'[^\s"]*$', "", one[max(0, start - _LONGEST) : start])
+    start = max(0, start - _LONGEST) + len(before)
+    shown = []
+    for text in (one, other):
+        rest_of_word = re.split(r'[\s"\\]', text[len(text) - end :][:_LONGEST])[0]
+        words = text[start : len(text) - end] + rest_of_word
+        shown.append(f"{before[-_CONTEXT:]}«{words[:_LONGEST]}{'…' * (len(words) > _LONGEST)}»")
+    return shown
