@@ -1,0 +1,91 @@
+"""`backslide demo`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from backslide.cli import COULD_NOT_TELL
+from backslide.cli.output import Direct, Json, StoreDir, emit
+from backslide.cli.run import run_with_progress
+from backslide.errors import InputError
+from backslide.options import Options
+
+
+def demo(
+    folder: Path = Path("backslide-demo"),
+    /,
+    *,
+    model: str | None = None,
+    samples: int | None = None,
+    concurrency: int | None = None,
+    direct: Direct = False,
+    json: Json = False,
+    store: StoreDir = None,
+) -> int:
+    """Watch the gate catch a prompt edit that breaks a support bot. Needs no key and no network.
+
+    Parameters
+    ----------
+    folder
+        Where the bot is copied to. If the name is taken, a number is added.
+    model
+        A LiteLLM model to call live, in place of the recordings.
+    samples
+        Samples of each case.
+    concurrency
+        Samples under way at once.
+    """
+    from backslide.demo.folder import copy_shop, edit_prompt
+    from backslide.demo.server import recorded_model
+    from backslide.demo.story import Story, next_commands
+    from backslide.flows.server import environment, prefect_api
+    from backslide.reports.terminal import new_console, show
+    from backslide.store.files import store_root
+    from backslide.suite_file import load_suite
+    from backslide.tasks.accept import accept
+
+    if model is not None and not model.strip():
+        raise InputError(
+            "--model is empty. Name a LiteLLM model, such as openai/gpt-4o-mini, or leave it out."
+        )
+    if concurrency is None and not model:
+        concurrency = 1  # In order, so that each sample gets the same recording on every run.
+    options = Options(store=store, samples=samples, concurrency=concurrency, direct=direct)
+    console = new_console(quiet=json)
+    story = Story(console)
+
+    with ExitStack() as stack:
+        server = None if model else stack.enter_context(recorded_model())
+        about = server.recordings.about if server else None
+        stack.enter_context(environment(**(server.environment if server else {"SUPPORT_MODEL": str(model)})))
+        folder = Path(os.path.relpath(copy_shop(folder.expanduser())))
+        story.opening(folder, model, about)
+        if not direct:
+            stack.enter_context(prefect_api(store_root(store)))
+
+        story.step("1. Run the suite, and accept the run as the baseline")
+        suite = load_suite(folder / "suite.py")
+        first = report = run_with_progress(suite, replace(options, compare=False))
+        diff = []
+        if first.verdict == "pass" and first.to_dict()["pass_rate"]:
+            story.baseline(first.to_dict(), accept(suite, first.store, first.run_id).file)
+            story.step('2. Edit the prompt: "The bot sounds cold. Can it be a little warmer?"')
+            story.diff(diff := edit_prompt(folder))
+            story.step("3. Run the suite again")
+            report = run_with_progress(load_suite(folder / "suite.py"), options)
+
+    show(report, console)
+    flag = f" --store {shlex.quote(store)}" if store else ""
+    commands = next_commands(folder, report.run_id, model, flag) if diff else []
+    if diff:
+        story.ending(report.to_dict(), commands)
+    else:
+        story.step("The demo stops here: this run is no use as a baseline.")
+    if json:
+        told = {"folder": str(folder), "model": model, "recordings": about, "diff": "\n".join(diff)}
+        emit(report.to_dict() | {"demo": told | {"next": [command for command, _ in commands]}})
+    return 0 if diff and report.verdict != "inconclusive" else COULD_NOT_TELL

@@ -1,0 +1,8 @@
+"""The demo: a small support bot, and recordings of a real model for it to talk to."""
+
+from pathlib import Path
+
+DATA = Path(__file__).parents[1] / "data" / "demo"
+SHOP = DATA / "shop"
+PROMPTS = {"before": SHOP / "prompt.txt", "after": DATA / "prompt_edited.txt"}
+RECORDINGS = DATA / "recordings.jsonl"

@@ -1,0 +1,84 @@
+"""What the demo says around its two runs. Every figure comes from their reports."""
+
+import os
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from backslide.demo.folder import OLD_PROMPT
+from backslide.reports.wording import Summary, inert, percent, plural
+
+Commands = list[tuple[str, str]]
+
+
+def next_commands(folder: Path, run_id: str, model: str | None, store_flag: str) -> Commands:
+    """Shell commands to try afterwards, each with its purpose."""
+    suite, old, prompt = (shlex.quote(str(folder / name)) for name in ("suite.py", OLD_PROMPT, "prompt.txt"))
+    live = f"SUPPORT_MODEL={shlex.quote(model)} " if model else ""
+    query = f"select case_id, baseline_rate, pass_rate from flips where run_id = '{run_id}'"
+    return [
+        (f'backslide sql "{query}"{store_flag}', "query the results"),
+        (f"cp {old} {prompt}", "undo the edit"),
+        (f"{live}backslide run {suite} --direct{store_flag}", "and run the gate again"),
+    ]
+
+
+@dataclass
+class Story:
+    console: Console
+
+    def opening(self, folder: Path, model: str | None, recorded: dict[str, Any] | None) -> None:
+        self._say(f"A support bot for a made-up camping shop, with its suite, is now in {folder}{os.sep}")
+        if recorded:
+            self._say(
+                f"The replies are unedited recordings of {recorded['model']} ({recorded['licence']}), "
+                "served over HTTP on loopback, so the latencies are not the model's. "
+                "Everything else runs for real. To call a model live, add --model.",
+                "dim",
+            )
+        else:
+            self._say(f"It calls {model} live: one call for each sample, in each of two runs.", "dim")
+
+    def step(self, title: str) -> None:
+        self._say(f"\n{title}", "bold cyan")
+
+    def baseline(self, summary: Summary, file: Path) -> None:
+        size = f"{plural(summary['cases'], 'case')} x {plural(summary['samples_per_case'], 'sample')}"
+        self._say(f"{percent(summary['pass_rate'])} of {size} pass. The baseline is {os.path.relpath(file)}")
+
+    def diff(self, lines: list[str]) -> None:
+        for line in lines:
+            self._say(line, {"+": "green", "-": "red"}.get(line[:1], "dim"))
+
+    def ending(self, summary: Summary, commands: Commands) -> None:
+        self.step("What happened")
+        self._say(_moral(summary))
+        if not shutil.which("backslide"):
+            export = f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"'
+            commands = [(export, "first, so that your shell finds backslide"), *commands]
+        self._say("\nMore to try", "bold")
+        for command, purpose in [*commands, ("backslide init", "start a suite of your own")]:
+            line = Text.assemble(f"  {inert(command)}", (f"  # {purpose}", "dim"))
+            self.console.print(line, soft_wrap=True)
+
+    def _say(self, text: str, style: str | None = None) -> None:
+        self.console.print(inert(text), style=style, soft_wrap=not self.console.is_terminal)
+
+
+def _moral(summary: Summary) -> str:
+    def move(row: Summary) -> str:
+        return f"from {percent(row['baseline_rate'])} to {percent(row['pass_rate'])}"
+
+    if summary["verdict"] == "inconclusive":
+        return "The gate could not tell, for the reason given above. That never counts as a pass."
+    total = f"The total went {move(summary)}"
+    if summary["verdict"] == "pass":
+        return f"{total}, and no category fell by more than noise explains. `backslide run` exits 0 here."
+    fallen = [f"{row['category']} fell {move(row)}" for row in summary["categories"] if row["regressed"]]
+    return f"{', and '.join([total, *fallen])}. `backslide run` exits 1 here, which stops the merge."

@@ -1,0 +1,96 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from provider import KEY, Provider, Reply
+
+from backslide.cli import invoke
+from backslide.demo import RECORDINGS
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    for name in ("SUPPORT_MODEL", "SUPPORT_API_BASE", "SUPPORT_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def shell(command, **env):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {name: value for name, value in os.environ.items() if "LITELLM" not in name} | {"PATH": path} | env
+    return subprocess.run(command, shell=True, env=env, capture_output=True, text=True, timeout=300)
+
+
+def handed_off(prompt):
+    """The share of the escalations' first three recordings that fetch a colleague."""
+    lines = map(json.loads, RECORDINGS.read_text().splitlines()[1:])
+    chosen = [line for line in lines if line["prompt"] == prompt and line["case"].startswith("escalate")]
+    return sum("colleague" in reply["text"] for line in chosen for reply in line["replies"][:3]) / 30
+
+
+def test_the_gate_catches_the_edit_with_no_network_and_the_next_commands_work():
+    with Provider() as proxy:
+        proxies = {f"{scheme}_proxy": proxy.origin for scheme in ("http", "https")} | {"no_proxy": ""}
+        connections, serve = [], proxy._server.process_request
+        proxy._server.process_request = lambda *request: (connections.append(request), serve(*request))
+        done = shell("backslide demo 'my demo' --json --store 'my store'", CI="true", **proxies)
+    assert done.returncode == 0, done.stderr
+    assert connections == []
+    result = json.loads(done.stdout)
+    assert result["verdict"] == "regression"
+    (broken,) = [row for row in result["categories"] if row["regressed"]]
+    assert broken["category"] == "missed_escalation"
+    assert broken["baseline_rate"] == pytest.approx(handed_off("before"))
+    assert broken["pass_rate"] == pytest.approx(handed_off("after"))
+    assert result["samples_per_case"] + result["second_look_samples"] <= 16, "recordings may have cycled"
+    assert result["demo"]["recordings"]["model"] == "SmolLM2-1.7B-Instruct"
+
+    query, undo, again = map(shell, result["demo"]["next"])
+    assert [step.returncode for step in (query, undo, again)] == [0, 0, 0], again.stdout + again.stderr
+    assert "escalate-02" in query.stdout
+    assert again.stdout.startswith("PASS")
+
+
+def test_the_story_is_told_and_its_commands_work(capsys):
+    assert invoke(["demo", "--direct"]) == 0
+    told = capsys.readouterr().out
+    assert "recordings of SmolLM2-1.7B-Instruct" in told
+    assert "\n+Be warm." in told
+    assert f"missed_escalation fell from {handed_off('before'):.0%} to {handed_off('after'):.0%}" in told
+    assert "SUPPORT_MODEL" not in os.environ
+    (show,) = [line for line in told.splitlines() if line.startswith("  backslide show")]
+    assert invoke(shlex.split(show, comments=True)[1:]) == 0
+    assert "can't help" in capsys.readouterr().out
+
+
+def test_an_edit_with_no_recording_cannot_be_judged():
+    from backslide.demo.folder import copy_shop
+
+    (copy_shop(Path("shop")) / "prompt.txt").write_text("Be brief.")
+    done = shell("backslide run shop --direct")
+    assert done.returncode == 3
+    assert "set SUPPORT_MODEL" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("reply", "code", "said"),
+    [
+        ("Let me get a colleague.", 0, "no category fell"),
+        (Reply("No such model.", status=404), 3, "The demo stops here"),
+    ],
+)
+def test_a_live_model_is_called_and_reported_as_it_is(monkeypatch, capsys, reply, code, said):
+    with Provider(lambda body: reply) as provider:
+        monkeypatch.setenv("SUPPORT_API_BASE", provider.url)
+        monkeypatch.setenv("SUPPORT_API_KEY", KEY)
+        assert invoke(["demo", "--direct", "--model", "openai/house-7b", "--samples", "1"]) == code
+    told = capsys.readouterr().out
+    assert said in told
+    assert "recordings of" not in told
+    assert {body["model"] for body in provider.calls} == {"house-7b"}
+    assert Path("backslide-demo/demo-shop.baseline.jsonl").exists() == (code == 0)
