@@ -42,8 +42,8 @@ class Judge:
 
         texts = {name: to_text(as_text(value)) for name, value in sections.items() if value is not None}
         material = "\n".join(texts.values())
-        mark = digest(material.encode())[:8]
-        question = "\n\n".join(f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in texts.items())
+        tags = {f"{name}-{digest(text.encode())[:10]}": text for name, text in texts.items()}
+        question = "\n\n".join(f"<{tag}>\n{text}\n</{tag}>" for tag, text in tags.items())
 
         def readable(call: Call) -> bool:
             try:

@@ -62,18 +62,9 @@ def customize(
             return {f"{prefix}.{key}": value for key, value in result.items()}
         return result
 
-    def grade(case: Case, output: Any, sample: Sample | None = None) -> Any:
-        return named(start(case, output, sample))
-
-    async def grade_async(case: Case, output: Any, sample: Sample | None = None) -> Any:
-        result = start(case, output, sample)
-        return named(await result if inspect.isawaitable(result) else result)
-
-    grade.__doc__ = grade_async.__doc__ = inner.function.__doc__
-    is_async = any(map(inspect.iscoroutinefunction, (inner.function, type(inner.function).__call__)))
     return dataclasses.replace(
         inner,
-        function=grade_async if is_async else grade,
+        function=wrapped(inner.function, start, named),
         name=prefix or inner.name,
         identity=(inner.function if inner.identity is None else inner.identity, field, when),
         threshold=inner.threshold if threshold is None else threshold,
@@ -83,10 +74,39 @@ def customize(
 
 
 def with_sample(function: Callable[..., Any]) -> Callable[[Case, Any, Sample | None], Any]:
-    """One way to call a grading function, whether or not it asks for the sample."""
-    if "sample" in inspect.signature(function).parameters:
-        return lambda case, output, sample: function(case, output, sample=sample or Sample())
-    return lambda case, output, sample: function(case, output)
+    """One way to call a grading function, whichever of case, output, expected and sample it asks for."""
+    names = inspect.signature(function).parameters
+    required = {name for name, parameter in names.items() if parameter.default is parameter.empty}
+    by_name = "output" in names and required <= {"case", "output", "expected", "sample"}
+
+    def call(case: Case, output: Any, sample: Sample | None) -> Any:
+        known: dict[str, Any] = {"sample": sample or Sample()}
+        if by_name:
+            known |= {"case": case, "output": output, "expected": case.expect.get("output")}
+        keywords = {name: value for name, value in known.items() if name in names}
+        return function(**keywords) if by_name else function(case, output, **keywords)
+
+    return call
+
+
+def wrapped(
+    inner: Callable[..., Any],
+    start: Callable[[Case, Any, Sample | None], Any],
+    finish: Callable[[Any], Any] = lambda result: result,
+) -> Callable[..., Any]:
+    """A grading function that is async if `inner` is, where `start` calls `inner` or decides without it."""
+
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> Any:
+        return finish(start(case, output, sample))
+
+    async def grade_async(case: Case, output: Any, sample: Sample | None = None) -> Any:
+        result = start(case, output, sample)
+        return finish(await result if inspect.isawaitable(result) else result)
+
+    is_async = any(map(inspect.iscoroutinefunction, (inner, inspect.unwrap(inner), type(inner).__call__)))
+    function = grade_async if is_async else grade
+    function.__doc__ = inner.__doc__
+    return function
 
 
 def _with_reference(case: Case, field: str) -> Case:

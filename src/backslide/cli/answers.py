@@ -1,0 +1,25 @@
+"""`backslide answers`."""
+
+from pathlib import Path
+
+from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, present
+from backslide.cli.run import run_with_progress
+from backslide.options import Options
+
+
+def answers(
+    suite: SuiteFile, file: Path, /, *, direct: Direct = False, json: Json = False, store: StoreDir = None
+) -> int:
+    """Grade answers that people wrote, as a run: a human baseline to compare other runs with.
+
+    Parameters
+    ----------
+    file
+        A table with the columns id (or input) and answer.
+    """
+    from backslide.suite_file import load_suite
+    from backslide.tasks.answers import answered_by, read_answers
+
+    loaded = load_suite(suite)
+    run = answered_by(loaded, read_answers(loaded, file), Options(store=store, direct=direct))
+    return present(run_with_progress(*run), json)
