@@ -94,7 +94,7 @@ def dropped_word(text: str, rng: random.Random) -> str:
 EDITS: dict[str, Edit] = {
     "case and punctuation": lambda text, rng: text.title() + "?",
     "a word added": lambda text, rng: rng.choice([f"{text} please", f"hey {text}"]),
-    "a typo": typo,
+    "a letter dropped": typo,
     "a word dropped": dropped_word,
 }
 

@@ -72,7 +72,7 @@ def audit(
         views = Views(store, runs)
         prompts = _prompts(views, frame)
         if not prompts:
-            skipped.append("Leaks into prompts: the stored runs hold no model call of the task.")
+            skipped.append("leaks into prompts, as the stored runs hold no model call of the task.")
         elif rows := overlap.in_prompts(prompts):
             message = "These cases stand in the prompts that were sent, so the model is shown them."
             findings.append(
@@ -80,7 +80,7 @@ def audit(
             )
         findings += _outcomes(views, frame)
     else:
-        skipped.append("Leaks into prompts, failing cases and flaky cases: run the suite first.")
+        skipped.append("leaks into prompts, and failing and flaky cases. Run the suite, and audit SUITE.py.")
     findings += _duplicates(frame, overlap)
     findings += _coverage(frame)
     findings += _ageing(dataset, today or date.today())
