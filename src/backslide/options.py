@@ -32,6 +32,7 @@ class Options:
     failed: bool = False  # only the cases that failed in the last run
     variant: str | None = None
     direct: bool = False
+    dask: str | None = None  # a number of local worker processes, or a scheduler's address
     fresh: bool = False
     offline: bool = False
     budget: float | None = None  # US dollars

@@ -22,7 +22,8 @@ _RUN = ("run_id", "suite", "suite_file", "status", "trigger", "variant", "git_co
 
 _FLIPS = """
     with failures as (
-        select case_id, arg_min(coalesce(error, failed.grader || coalesce(': ' || failed.reason, ' failed')), sample)[:500] as reason
+        select case_id,
+            arg_min(coalesce(error, failed.grader || coalesce(': ' || failed.reason, ' failed')), sample)[:500] as why
         from (
             select case_id, sample, error, list_filter(grades, lambda grade: not grade.passed)[1] as failed
             from raw.results
@@ -30,7 +31,7 @@ _FLIPS = """
         )
         group by case_id
     )
-    select case_id, category, baseline_rate, pass_rate, case when pass_rate < baseline_rate then reason end as reason
+    select case_id, category, baseline_rate, pass_rate, case when pass_rate < baseline_rate then why end as reason
     from flips left join failures using (case_id)
     order by pass_rate - baseline_rate, category, case_id
 """

@@ -27,6 +27,7 @@ def run(
     concurrency: int | None = None,
     threshold: float | None = None,
     direct: Direct = False,
+    dask: str | None = None,
     smoke: Flag = False,
     category: Names = (),
     difficulty: Names = (),
@@ -54,6 +55,8 @@ def run(
         Samples under way at once.
     threshold
         A floor, from 0 to 1, for the total pass rate and for that of each check.
+    dask
+        Map the shards over Dask: a number of local workers, or a scheduler's address.
     smoke
         Run a stable 30-60 cases that cover each category.
     category
@@ -91,6 +94,7 @@ def run(
         failed=failed,
         variant=variant,
         direct=direct,
+        dask=dask,
         fresh=fresh,
         offline=offline,
         budget=budget,
