@@ -1,0 +1,48 @@
+"""`backslide report`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from backslide.cli.output import Json, StoreDir, emit, say
+from backslide.errors import InputError
+from backslide.reports.files import Outputs
+
+
+def report(
+    *runs: str,
+    baseline: str | None = None,
+    outputs: Annotated[Outputs | None, Parameter(name="*")] = None,
+    json: Json = False,
+    store: StoreDir = None,
+) -> None:
+    """Write a stored run as HTML, Markdown or JUnit; by default to backslide-report.html. No model is called.
+
+    Parameters
+    ----------
+    runs
+        One run (by default the latest), or a baseline and then a run.
+    baseline
+        A run or a baseline file, in place of the one that the run was compared with.
+    """
+    from backslide.report import Report
+    from backslide.store.runs import find_run, open_store
+    from backslide.tasks.compare import compare_stored
+
+    *earlier, run = runs or ["latest"]
+    earlier += [baseline] if baseline is not None else []
+    if len(earlier) > 1:
+        raise InputError("A report takes one run, or two: backslide report BASELINE RUN")
+    outputs = outputs or Outputs()
+    if not outputs.paths:
+        outputs = replace(outputs, html=Path("backslide-report.html"))
+    outputs.check()
+    opened = open_store(store)
+    result = compare_stored(opened, earlier[0], run) if earlier else Report(opened, find_run(opened, run))
+    files = outputs.write(result)
+    if json:
+        emit(result.to_dict() | {"files": files})
+    else:
+        say(f"Wrote {', '.join(map(str, files))}.")

@@ -1,0 +1,81 @@
+"""How the baseline files in a folder differ from those of a git commit.
+
+A change that accepts its own run passes the gate by construction, so its reviewer must be told.
+"""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import polars as pl
+
+from backslide.baseline.changes import listed
+from backslide.baseline.file import read_snapshot
+from backslide.baseline.snapshot import Snapshot
+from backslide.errors import InputError
+from backslide.reports.wording import percent, plural
+
+_ENDING = ".baseline.jsonl"
+
+
+def baseline_edits(folder: Path, commit: str) -> list[str]:
+    """Sentences, or none if no file differs. Where git cannot tell, they say so."""
+    try:
+        names = os.fsdecode(_git(folder, "ls-tree", "-z", "--name-only", "--end-of-options", commit))
+        before = {
+            name: _git(folder, "show", f"{commit}:./{name}")
+            for name in names.split("\0")
+            if name.endswith(_ENDING)
+        }
+    except (OSError, subprocess.CalledProcessError):
+        return [
+            f"Whether the baseline file was edited is unknown, because git cannot read {commit}. "
+            "Fetch that commit (on GitHub, check out with fetch-depth: 2)."
+        ]
+    lines = []
+    for name in sorted({*before, *(path.name for path in folder.glob(f"*{_ENDING}"))}):
+        path = folder / name
+        if name not in before or not path.exists():
+            lines.append(f"The baseline file {name} is {'deleted' if name in before else 'new'}.")
+        elif path.read_bytes().splitlines() != before[name].splitlines():
+            lines.append(f"The baseline file {name} is edited, and this run is compared with the edited one.")
+            lines += _differences(before[name], path)
+    return lines
+
+
+def _git(folder: Path, *arguments: str) -> bytes:
+    return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True).stdout
+
+
+def _differences(content: bytes, path: Path) -> list[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        (copy := Path(scratch) / path.name).write_bytes(content)
+        try:
+            old, new = read_snapshot(copy), read_snapshot(path)
+        except InputError:
+            return ["One version of it cannot be read, so read its diff."]
+    lines = []
+    both = _rates(old).join(_rates(new), on="case_id", suffix="_now")
+    lowered = (
+        both.group_by("category").agg(pl.mean("rate", "rate_now")).filter(pl.col("rate_now") < pl.col("rate"))
+    )
+    if lowered.height:
+        rows = lowered.sort(pl.col("rate_now") - pl.col("rate"), "category").iter_rows()
+        rates = (f"{name} {percent(was)} -> {percent(now)}" for name, was, now in rows)
+        lines.append(f"It accepts lower pass rates: {listed(rates)}.")
+    if (gone := old.cases.join(new.cases, on="case_id", how="anti")).height:
+        visible = listed(gone.filter(~pl.col("holdout"))["case_id"]) or "in the hold-out"
+        lines.append(f"It loses {plural(gone.height, 'case')}: {visible}.")
+    if graders := [name for name, mark in old.graders.items() if new.graders.get(name) != mark]:
+        lines.append(f"It has edited or removed graders: {listed(graders)}.")
+    if moved := [name for name, value in old.gate.items() if new.gate.get(name, value) != value]:
+        settings = (f"{name} {old.gate[name]} -> {new.gate[name]}" for name in moved)
+        lines.append(f"It has other settings for the gate: {listed(settings)}.")
+    return lines
+
+
+def _rates(snapshot: Snapshot) -> pl.DataFrame:
+    scored = snapshot.evidence.samples.filter(pl.col("outcome").is_in(["pass", "fail", "task_error"]))
+    rates = scored.group_by("case_id").agg(rate=(pl.col("outcome") == "pass").mean())
+    return rates.join(snapshot.cases.select("case_id", "category"), on="case_id")

@@ -1,0 +1,93 @@
+"""The files that a command writes beside what it prints."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backslide.errors import InputError
+
+if TYPE_CHECKING:
+    from backslide.report import Report
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    """Where to write a report.
+
+    Parameters
+    ----------
+    html
+        Write the report to this file, as one page that works offline.
+    markdown
+        Write a pull request's comment to this file, and to GitHub's job summary.
+    junit
+        Write JUnit XML to this file.
+    include_text
+        Let the Markdown and the XML quote prompts, outputs, reasons and errors.
+    since
+        A git commit. The Markdown says how the baseline file differs from that commit's.
+    """
+
+    html: Path | None = None
+    markdown: Path | None = None
+    junit: Path | None = None
+    include_text: bool = False
+    since: str | None = None
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        given = {"html": self.html, "markdown": self.markdown, "junit": self.junit}
+        return {kind: Path(path).expanduser() for kind, path in given.items() if path is not None}
+
+    def check(self) -> None:
+        """Refuse what would fail, or destroy something, once the run has been paid for."""
+        for kind, path in self.paths.items():
+            check_target(f"--{kind}", path)
+        if len({path.resolve() for path in self.paths.values()}) < len(self.paths):
+            raise InputError("Two reports would go to one file. Give each its own name.")
+
+    def write(self, report: Report) -> list[Path]:
+        for kind, path in self.paths.items():
+            text = self._render(kind, report)
+            write_target(path, text)
+            if kind == "markdown" and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
+                with Path(summary).open("a", encoding="utf-8") as file:
+                    file.write(f"{text}\n")
+        return list(self.paths.values())
+
+    def _render(self, kind: str, report: Report) -> str:
+        if kind == "html":
+            from backslide.reports import html
+
+            return html.render(report)
+        if kind == "junit":
+            from backslide.reports import junit
+
+            return junit.render(report, include_text=self.include_text)
+        from backslide.reports import markdown
+
+        return markdown.render(report, include_text=self.include_text, since=self.since)
+
+
+def check_target(option: str, path: Path) -> None:
+    folder = next(parent for parent in path.absolute().parents if parent.exists() or not parent.name)
+    if path.is_dir():
+        problem = "is a folder"
+    elif path.suffix.lower() in (".py", ".csv", ".tsv", ".xlsx", ".jsonl", ".yaml", ".yml", ".parquet"):
+        problem = "is named like code or data, which a report must not replace"
+    elif not folder.is_dir():
+        problem = f"cannot be made, because {folder} is a file"
+    elif not os.access(path if path.exists() else folder, os.W_OK):
+        problem = "cannot be written"
+    else:
+        return
+    raise InputError(f"{option}: {path} {problem}. Name another file. No model was called.")
+
+
+def write_target(path: Path, text: str) -> None:
+    """Written in place, since users name links, pipes and /dev/stdout, which a rename would replace."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8", newline="\n")
