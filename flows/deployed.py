@@ -1,0 +1,83 @@
+"""The entrypoints of Prefect's deployments. A run's state there tells its verdict."""
+
+from typing import Any
+
+from prefect import flow, get_run_logger
+from prefect.client.schemas import FlowRun
+from prefect.states import Completed, Failed, State
+
+from backslide.calls.secrets import scrub_text
+from backslide.flows.deployments import BUDGET_USD, MAX_CALLS, Job
+from backslide.flows.server import prefect_api
+from backslide.flows.steps import PrefectSteps
+from backslide.reports.wording import inert
+
+
+def _tell_of_death(flow: Any, flow_run: FlowRun, state: State) -> None:
+    """Called by the worker when the run's own process was killed, and could tell no one."""
+    from backslide.store.files import Store
+    from backslide.tasks.notify import Problem, notify
+
+    given = flow_run.parameters
+    problem = Problem("died", f"{given['suite']}: an unattended run crashed", state.message or "")
+    notify(Store(given.get("store"), create=True), given["suite"], problem, given.get("notify") or ())
+
+
+@flow(name="backslide-nightly", persist_result=False, retries=0, on_crashed=[_tell_of_death])
+def nightly(
+    suite: str,
+    store: str | None = None,
+    budget: float = BUDGET_USD,
+    max_calls: int = MAX_CALLS,
+    notify: list[str] | None = None,
+    trigger: str = "schedule",
+    change: str = "",
+) -> State:
+    """Run the full suite with its hold-out, after a canary, and compare it with its baseline."""
+    from backslide.flows.nightly import nightly
+
+    try:
+        with prefect_api():
+            job = Job(suite, store, budget, max_calls, tuple(notify or ()))
+            night = nightly(PrefectSteps(), job, trigger, change)
+    except Exception as error:
+        return _failed(suite, "an unattended run", error)
+    if night is None:
+        return Completed(name="Skipped", message="This change has had its run.")
+    if night.problem is None:
+        return Completed(message=_said(f"{suite}: PASS. Report: {night.page}"))
+    name = "Regression" if night.report.verdict == "regression" else "Inconclusive"
+    return Failed(name=name, message=_said(f"{night.problem.subject}\n{night.problem.body}"))
+
+
+@flow(name="backslide-watch", persist_result=False, retries=0)
+def watch(
+    suite: str,
+    store: str | None = None,
+    budget: float = BUDGET_USD,
+    max_calls: int = MAX_CALLS,
+    notify: list[str] | None = None,
+) -> State:
+    """Check which versions the suite's models serve, and emit an event when one has changed."""
+    from backslide.flows.watch import watch
+
+    try:
+        with prefect_api():
+            lines = watch(PrefectSteps(), Job(suite, store, budget, max_calls, tuple(notify or ())))
+    except Exception as error:
+        return _failed(suite, "the watcher", error)
+    return Completed(message=_said("\n".join(lines)))
+
+
+def _failed(suite: str, what: str, error: Exception) -> State:
+    from backslide.tasks.notify import crash
+
+    problem = crash(suite, what, error)
+    return Failed(message=_said(f"{problem.subject}\n{problem.body}"))
+
+
+def _said(text: str) -> str:
+    text = inert(scrub_text(text))
+    get_run_logger().info("%s", text)
+    print(text, flush=True)
+    return text

@@ -1,0 +1,70 @@
+"""The watch flow: check the versions that a suite's models serve, and emit an event when one has changed."""
+
+from typing import Any
+
+from backslide.calls.versions import Served
+from backslide.cases.select import Selection
+from backslide.flows.deployments import MODEL_CHANGED, MODEL_RETIRED, Job, resource_id
+from backslide.flows.evaluate import evaluate_with
+from backslide.flows.steps import Steps
+from backslide.store.files import Store
+from backslide.suite import Suite
+from backslide.suite_file import load_suite
+from backslide.tasks.notify import Problem, crash, notify
+from backslide.tasks.watch import Model, can_check, check_model, find_models, models_of, note_versions
+
+_TROUBLE = {"retired": "is retired", "refused": "refuses the check of its version"}
+
+
+def watch(steps: Steps, job: Job) -> list[str]:
+    """One check of each model. Gives a line on each, and on each change."""
+    store, topic = Store(job.store, create=True), f"the watcher of {job.suite}"
+    try:
+        lines = _check(steps, job, store)
+    except Exception as error:
+        steps.call(notify, store, topic, crash(job.suite, "the watcher", error), job.notify)
+        raise
+    notify(store, topic, None)
+    return lines
+
+
+def _check(steps: Steps, job: Job, store: Store) -> list[str]:
+    suite = load_suite(job.suite)
+    models = steps.call(find_models, suite, store)
+    if models is None:
+        first = job.options(selection=Selection(smoke=True), samples=1, compare=False, trigger="schedule")
+        models = models_of(evaluate_with(steps, suite, first).views)
+    watched = [model for model in models if can_check(model, suite)]
+    checks = list(zip(watched, steps.map(check_model, watched, suite, store, width=1), strict=True))
+    lines = [f"{model.key}: {served.version or served.status}" for model, served in checks]
+    lines += [
+        f"{model.key}: not watched. If it serves a bare model, name it in Models(endpoints=[...])."
+        for model in models
+        if model not in watched
+    ]
+    for change in steps.call(note_versions, store, suite.name, checks):
+        steps.call(announce, MODEL_CHANGED, suite, change)
+        lines += [f"{new['model']} changed from {new['from']} to {new['to']}." for new in change["models"]]
+    for model, served in checks:
+        if served.status == "retired":
+            steps.call(announce, MODEL_RETIRED, suite, {"model": model.model})
+        if served.status != "outage":
+            steps.call(
+                notify, store, f"{model.key} in {suite.name}", _trouble(suite, model, served), job.notify
+            )
+    return [f"{suite.name}: {line}" for line in lines or ["no model call was seen, so nothing is watched."]]
+
+
+def announce(event: str, suite: Suite, payload: dict[str, Any]) -> None:
+    """Emit a Prefect event about the suite."""
+    from prefect.events import emit_event
+
+    resource = {"prefect.resource.id": resource_id(suite.name), "prefect.resource.name": suite.name}
+    emit_event(event, resource, payload=payload)
+
+
+def _trouble(suite: Suite, model: Model, served: Served) -> Problem | None:
+    if served.status not in _TROUBLE:
+        return None
+    subject = f"{suite.name}: the model {model.model} {_TROUBLE[served.status]}"
+    return Problem(served.status, subject, f"{model.endpoint} said: {served.detail}")
