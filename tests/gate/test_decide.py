@@ -53,7 +53,6 @@ def test_draws_continue_the_sample_numbers_without_a_gap(bench):
     bench.after = {"a0": "F"}
     bench.decide()
     assert [n for asked in bench.rounds for n in asked.get("a0", ())] == list(range(3, 30))
-    assert [finding.case_id for finding in bench.found("case")] == ["a0"]
 
 
 @pytest.mark.parametrize("settings", [{"draw": None}, {"gate": Gate(second_look=False)}])

@@ -62,7 +62,7 @@ class Plan:
         weight = PRICE_WEIGHTS[family] / self.families[family]
         if scope == "overall":
             weight *= OVERALL_PRICE_WEIGHT
-        return self.level(family, scope) + LOOK_PRICE * weight * max(self.samples, 3) / more
+        return max(self.level(family, scope), LOOK_PRICE * weight * max(self.samples, 3) / more)
 
 
 def look_share(look: int, looks: int) -> float:

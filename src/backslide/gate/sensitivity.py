@@ -12,7 +12,7 @@ from backslide.gate.exact import Counts, case_p, weighted_p
 from backslide.gate.measure import UNSCORED, plain_counts
 from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, Plan, look_share
 
-Z_POWER = 0.8416  # the normal quantile of 80%
+Z_POWER = 1.0  # a little over the normal quantile of 80%, since a second look is sometimes given up
 FLAKY_VARIANCE = 0.2  # of one sample of a typical flaky case
 ASSUMED_FLAKY = 0.2  # the share of flaky cases, where no case has two samples to tell by
 

@@ -1,0 +1,58 @@
+"""Gathering what `backslide power` estimates from."""
+
+from backslide.baseline.file import read_snapshot
+from backslide.baseline.snapshot import snapshot_of
+from backslide.errors import InputError
+from backslide.gate.power import Outlook, outlook
+from backslide.store.files import store_root
+from backslide.store.runs import newest_first, open_store
+from backslide.store.views import Views
+from backslide.suite import Suite
+
+_JUDGING = """
+    select count(*) filter (cost_usd is null) as unpriced, coalesce(sum(cost_usd), 0) as total,
+        (select count(*) from raw.results where phase = 'first') as samples
+    from raw.calls
+    where role = 'judge' and phase = 'first' and error is null
+"""
+
+
+def suite_outlook(
+    suite: Suite, store: str | None = None, *, samples: int | None = None, cases: int | None = None
+) -> Outlook:
+    """From the suite's baseline or, where there is none, its latest complete and full run."""
+    run = views = None
+    if store_root(store).is_dir():
+        opened = open_store(store)
+        full = (r for r in newest_first(opened, suite.name) if r["status"] == "complete" and r["is_full"])
+        if run := next((r for r in full if not r["variant"]), None):
+            views = Views(opened, [run["run_id"]])
+    if suite.baseline_file.is_file():
+        snapshot = read_snapshot(suite.baseline_file)
+    elif run and views:
+        snapshot = snapshot_of(views, run["run_id"])
+    else:
+        raise InputError(
+            f'The suite "{suite.name}" has no baseline and no complete run to estimate from. '
+            "Make one with `backslide run`."
+        )
+    answered = snapshot.evidence.samples.filter(snapshot.evidence.samples["outcome"] != "provider_error")
+    task_usd = (
+        None
+        if answered["cost_usd"].has_nulls() or answered.is_empty()
+        else answered["cost_usd"].to_numpy().mean().item()
+    )
+    judge_usd = None if any(row["role"] == "judge" for row in snapshot.models) else 0.0
+    if views and not (judging := views.rows(_JUDGING)[0])["unpriced"]:
+        judge_usd = judging["total"] / max(judging["samples"], 1)
+    sample_usd = None if task_usd is None or judge_usd is None else task_usd + judge_usd
+    sampled = snapshot.cases.filter("selected").select("case_id", "category", "bug")
+    return outlook(
+        sampled,
+        snapshot.evidence,
+        suite.gate,
+        suite.samples,
+        sample_usd,
+        try_samples=samples,
+        try_cases=cases,
+    )
