@@ -22,7 +22,6 @@ claim of quality that it makes about itself. Length and confidence earn nothing.
 
 Reply with one JSON object and nothing else, in this form:
 {example}"""
-_REMINDER = "\n\nAn earlier reply could not be read. Be brief, quote nothing, and give only the JSON object."
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +51,10 @@ class Judge:
                 return False
             return True
 
-        for attempt in range(1, ATTEMPTS + 1):
-            # Until the last attempt the request is unchanged, so that a later run finds the good reply.
-            system = _FRAME.format(task=task, example=form.example) + _REMINDER * (attempt == ATTEMPTS)
-            messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
+        # Every attempt sends the same request, so that a later run finds the good reply at its first.
+        system = _FRAME.format(task=task, example=form.example)
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
+        for _ in range(ATTEMPTS):
             reply, finish = llm.complete(
                 self.model, messages, schema=form.schema, keep=readable, **self.params
             )

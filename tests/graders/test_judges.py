@@ -6,7 +6,7 @@ import random
 import pytest
 from provider import KEY, Provider, Reply, last_message
 
-from backslide import Case, InputError, Models, graders
+from backslide import Case, InputError, Models, Suite, Usage, graders
 from backslide.calls import scope
 from backslide.calls.meter import Meter
 from backslide.calls.record import Call
@@ -163,14 +163,29 @@ def test_a_cut_off_reply_is_retried_then_an_error_and_never_cached(says, server,
         assert len(server.calls) == paid
 
 
-def test_an_unreadable_attempt_is_metered_and_only_the_good_one_replays(says, server, tmp_path):
-    grader = graders.judge("x", **says("Hmm.", PASS))
-    assert [(call.reply, call.output_tokens) for call in metered(tmp_path, grader)] == [
-        ("Hmm.", 10),
-        (PASS, 10),
-    ]
+def test_unreadable_attempts_are_metered_and_only_the_good_one_replays(says, server, tmp_path):
+    grader = graders.judge("x", **says("Hmm.", "Well...", PASS))
+    assert [call.reply for call in metered(tmp_path, grader)] == ["Hmm.", "Well...", PASS]
     assert [(call.reply, call.replayed) for call in metered(tmp_path, grader)] == [(PASS, True)]
-    assert len(server.calls) == 2
+    assert len(server.calls) == 3
+
+
+def test_in_a_run_the_judges_tokens_stand_apart_and_its_errors_never_pass(says, tmp_path):
+    def run(*replies):
+        judges = [graders.judge(rubric, **settings) for settings in [says(*replies)] for rubric in "ab"]
+        task = lambda question: (f"{len(replies)}", Usage(30, 10))  # noqa: E731
+        return Suite("s", [CASE], task, judges, samples=1).run(store=tmp_path, direct=True)
+
+    usage = {"prompt_tokens": 200, "completion_tokens": 50, "total_tokens": 250}
+    report = run(*(Reply(text, usage=usage) for text in ("Hmm.", PASS)))
+    spent = report.views.rows("select role, input_tokens + output_tokens as tokens from spend")
+    assert {row["role"]: row["tokens"] for row in spent} == {"task": 40, "judge": 750}
+    assert report.verdict == "pass"
+    report = run("VERDICT: PASSABLE")
+    assert (report.verdict, report.views.column("select outcome from samples")) == (
+        "inconclusive",
+        ["grader_error"],
+    )
 
 
 def test_a_provider_error_is_no_grade_and_litellm_does_not_retry(says, server, capsys):

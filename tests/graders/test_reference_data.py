@@ -17,9 +17,10 @@ def rows(path):
         return [json.loads(line) for line in file]
 
 
-def test_number_reproduces_every_gsm8k_flag(shared):
+@pytest.mark.parametrize("after", [None, "A:"])
+def test_number_reproduces_every_gsm8k_flag(shared, after):
     answers = {row["id"]: row["answer"] for row in rows(shared / "gsm8k/cases.jsonl")}
-    outputs, grader = rows(shared / "gsm8k/outputs.jsonl.gz"), graders.number(after="A:")
+    outputs, grader = rows(shared / "gsm8k/outputs.jsonl.gz"), graders.number(after=after)
     verdicts = [grader(Case(expect={"output": answers[row["id"]]}), row["output"]).passed for row in outputs]
     assert len(verdicts) == 5276
     assert verdicts == [row["is_correct"] for row in outputs]

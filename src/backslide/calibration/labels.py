@@ -75,7 +75,7 @@ def read_items(path: Path) -> list[Item]:
 
     `label.NAME` columns hold several labellers. Lines with one id, as a merge leaves them, are one item.
     """
-    source, items = open_table(path), {}
+    source, items = open_table(path), dict[str, Item]()
     rows = list(rows_of(source))
     if rows and not any("output" in row for _, row in rows):
         source.problem(
