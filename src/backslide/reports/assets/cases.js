@@ -1,0 +1,101 @@
+// One case of the report: its samples on both sides. explorer.py packs what is unpacked here.
+const text = (number) => (number == null ? null : data.texts[number]);
+
+function unpack([number, secondLook, outcome, output, error, latency, cost, grades, calls, callCount]) {
+  return { number, secondLook, outcome, output: text(output), error: text(error), latency, cost, grades, calls, callCount };
+}
+
+/** Both texts as nodes, with the words that differ marked. Texts with little in common stay unmarked. */
+function marked(before, now) {
+  const parts = before != null && now != null && Diff.diffWordsWithSpace(before, now, { timeout: 300 });
+  const shared = parts && parts.reduce((sum, part) => sum + (part.added || part.removed ? 0 : part.value.trim().length), 0);
+  if (!parts || shared < 0.3 * Math.min(before.length, now.length)) return [[before], [now]];
+  const side = (own, other, tag) => parts.filter((part) => !part[other]).map((part) => (part[own] ? make(tag, part.value) : part.value));
+  return [side("removed", "added", "del"), side("added", "removed", "ins")];
+}
+
+function block(...content) {
+  return Object.assign(make("div.text", content), { dir: "auto" });
+}
+
+function gradeLine([name, passed, score, reason]) {
+  const [tone, sign] = passed == null ? ["ungraded", "?"] : passed ? ["pass", "✓"] : ["fail", "✗"];
+  return make(`li.${tone}`, make("b", `${sign} ${text(name)}`), score != null && ` ${score.toFixed(2)}`, reason != null && `  ${text(reason)}`);
+}
+
+function callDetails([role, model, tokens, replayed, error, tools, reply, prompt = [], turns = 0]) {
+  const facts = [text(model), tokens != null && plural(tokens, "token"), replayed && "replayed", tools != null && "calls tools", error != null && "failed"];
+  const part = (label, number) => number != null && [make("p.note", label), block(text(number))];
+  const skipped = turns > prompt.length && make("p.note", `${plural(turns - prompt.length, "earlier turn")} left out`);
+  return make(
+    "details.call.fold",
+    make("summary", `Call by ${text(role)}: ${facts.filter(Boolean).join(", ")}`),
+    prompt.flatMap(([speaker, said], place) => [place === 1 && skipped, part(text(speaker), said)]),
+    [part("reply", reply), part("tool calls", tools), part("error", error)],
+    !prompt.length && make("p.note", "Its prompt is not in this page."),
+  );
+}
+
+function sampleParts(sample, output) {
+  const hidden = sample.callCount - sample.calls.length;
+  return [
+    sample.output != null && block(sample.output ? output : make("span.soft", "(empty)")),
+    sample.error != null && block(sample.error),
+    make("ul.grades", [...sample.grades].sort((one, other) => (one[1] === true) - (other[1] === true)).map(gradeLine)),
+    make("p.note", `${sample.outcome.replace("_", " ")} · ${duration(sample.latency)} · cost ${dollars(sample.cost)}`),
+    sample.calls.map(callDetails),
+    hidden > 0 && make("p.note", `${plural(hidden, "more call")} not shown.`),
+  ];
+}
+
+function picker(side, redraw) {
+  return make("div.picks", side.samples.map((sample, place) => {
+    const sign = { pass: "✓", fail: "✗", task_error: "✗" }[sample.outcome] ?? "?";
+    const button = make(`button.${sample.outcome}`, sign);
+    button.title = button.ariaLabel = `${side.title}, sample ${sample.number}: ${sample.outcome}`;
+    button.addEventListener("click", () => {
+      side.shown = sample;
+      redraw();
+    });
+    side.buttons.push(button);
+    return [sample.secondLook && !side.samples[place - 1]?.secondLook ? make("span.note", "second look") : null, button];
+  }));
+}
+
+/** Opens on the samples that show the change: for a case that got worse, a pass before and a failure now. */
+function comparison(item) {
+  const sides = [["Baseline", item.before, item.was], ["This run", item.now, item.rate]].map(([title, packed, rate], place) => {
+    const samples = packed.map(unpack);
+    const wanted = (item.was != null && item.rate > item.was) === (place === 1);
+    const shown = samples.find((sample) => (sample.outcome === "pass") === wanted) ?? samples[0];
+    return { title, rate, samples, shown, buttons: [], body: make("div.sample") };
+  });
+  function redraw() {
+    const outputs = marked(...sides.map((side) => side.shown?.output));
+    sides.forEach((side, place) => {
+      side.buttons.forEach((button, index) => (button.ariaPressed = side.samples[index] === side.shown));
+      const missing = make("p.note", place ? "This case was not sampled." : "The baseline's outputs are not in this store.");
+      side.body.replaceChildren(...make("div", side.shown ? sampleParts(side.shown, outputs[place]) : missing).childNodes);
+    });
+  }
+  const panels = sides.filter((side, place) => place || side.shown || side.rate != null).map((side) => {
+    const title = make("h3", side.title, side.rate != null && make("span.soft", ` passed ${percent(side.rate)}`));
+    return make("div.side", make("div.heading", title, picker(side, redraw)), side.body);
+  });
+  redraw();
+  return make("div.sides", panels);
+}
+
+function caseRow(item) {
+  const change = item.was == null || item.was === item.rate ? "" : item.rate < item.was ? "worse" : "better";
+  const rates = make(`span.rates.${change}`, item.was != null && make("span.soft", `${percent(item.was)} → `), make("b", percent(item.rate)));
+  const input = item.inputs.map(([, value]) => text(value).slice(0, 200)).join(" · ");
+  const row = make("details.case", make("summary", make("b", item.id), make("span.soft", item.category), make("span.input", input), rates));
+  row.addEventListener("toggle", () => {
+    const named = (list, prefix) => list.flatMap(([name, value]) => [make("dt", prefix + name), make("dd", text(value))]);
+    const about = [make("dt", "case"), make("dd", [item.id, item.category, ...item.labels].join(" · "))];
+    const fields = make("dl.fields", about, named(item.inputs, ""), named(item.expect, "expect."), named(item.metadata, "metadata."));
+    row.append(make("div.inside", fields, comparison(item)));
+  }, { once: true });
+  return row;
+}

@@ -1,0 +1,177 @@
+"""The cases of the HTML report, packed so that a large run still opens at once.
+
+The cases that matter most come first and get the most room. Equal texts are stored once.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from backslide.report import Report
+from backslide.reports.samples import fields
+from backslide.store.views import Views
+
+MOST_CASES, MOST_SAMPLES = 20_000, 80_000
+DETAILED_CASES = 300
+_CHARACTERS = 6_000_000  # for the outputs of the detailed cases, and as many again for the others'
+_ALL_CHARACTERS = 20_000_000
+_SHORTEST = 120
+
+_CASES = """
+    select
+        case_id, cases.category, difficulty, case_hash, must_pass, inputs, expect, metadata, pairing,
+        coalesce(case when compared then pairs.pass_rate end, measured.pass_rate) as pass_rate,
+        case when compared then baseline_rate end as baseline_rate
+    from cases
+    left join case_metrics as measured using (case_id)
+    left join (from raw.pairs where baseline_run_id is not null) as pairs using (case_id)
+"""
+# Parameters: the cases, the run, the longest text, whether to give prompts, and the most calls a sample.
+# The system prompt and the latest turns say most of a long conversation.
+_SAMPLES = """
+    with chosen as (select unnest($1::varchar[]) as case_id)
+    select
+        run_id, case_id, case_hash, sample, phase, outcome, latency_ms, cost_usd,
+        shortened(output, $3) as output, shortened(error, $3) as error,
+        [(grade.grader, grade.passed, grade.score, shortened(coalesce(grade.error, grade.reason), $3))
+            for grade in grades] as grades,
+        len(results.calls) as call_count,
+        [{
+            'role': made.role, 'grader': made.grader, 'model': coalesce(made.served_model, made.model),
+            'tokens': made.input_tokens + made.output_tokens, 'replayed': made.replayed,
+            'error': shortened(made.error, $3), 'tools': shortened(nullif(made.tool_calls, '[]'), $3),
+            'reply': case when $4 then shortened(made.reply, $3) end,
+            'turns': case when $4 then json_array_length(made.prompt) end,
+            'prompt': case when $4 then [
+                (turn ->> 'role', shortened(coalesce(turn ->> 'content', turn::varchar), $3))
+                for turn, place in made.prompt::json::json[]
+                if place = 1 or place > json_array_length(made.prompt)::bigint - 4
+            ] end
+        } for made in results.calls[:$5]] as calls
+    from raw.results as results
+    semi join chosen using (case_id)
+    join cases using (run_id, case_id)
+    where run_id = $2 or phase = 'first'
+    order by sample
+"""
+
+
+class _Texts:
+    """Gives each text a number. Once the page is full, new texts are cut to their start."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+        self.room = _ALL_CHARACTERS
+
+    def __call__(self, text: str | None, most: int | None = None) -> int | None:
+        if text is None:
+            return None
+        if text not in self.numbers:
+            most = _SHORTEST if self.room < 0 else most
+            if most and len(text) > most + 40:
+                text = f"{text[:most]} [… shortened]"
+            self.room -= len(text) * (text not in self.numbers)
+        return self.numbers.setdefault(text, len(self.numbers))
+
+
+def pack(report: Report, both: Views) -> dict[str, Any]:
+    """`texts`, and `cases` that refer to them by number; report.js names the places in each list."""
+    summary = report.to_dict()
+    cases = _ranked(report)
+    counts = {
+        row["case_id"]: row["drawn"]
+        for row in both.rows("select case_id, count(*) as drawn from samples group by case_id")
+    }
+    listed, room = [], MOST_SAMPLES
+    for case in cases[:MOST_CASES]:
+        if (room := room - counts.get(case["case_id"], 0)) < 0:
+            break
+        listed.append(case)
+    text = _Texts()
+    packed, limits = [], []
+    for part, detailed in ((listed[:DETAILED_CASES], True), (listed[DETAILED_CASES:], False)):
+        ids = [case["case_id"] for case in part]
+        drawn = sum(counts.get(case_id, 0) for case_id in ids)
+        most = min(10_000, max(_SHORTEST, _CHARACTERS // max(1, drawn) // 10 * 10))
+        limits.append(most)
+        samples = defaultdict(list)
+        for sample in both.rows(_SAMPLES, ids, report.run_id, most, detailed, 20 if detailed else 3):
+            samples[sample["run_id"], sample["case_id"], sample["case_hash"]].append(sample)
+        for case in part:
+            now, before = (
+                [_sample(sample, text) for sample in samples[run_id, case["case_id"], case["case_hash"]]]
+                for run_id in (report.run_id, summary["baseline_run_id"])
+            )
+            packed.append(_case(case, text, most) | {"now": now, "before": before})
+    return {
+        "texts": list(text.numbers),
+        "cases": packed,
+        "unlisted": len(cases) - len(listed),
+        "most": limits,
+    }
+
+
+def _ranked(report: Report) -> list[dict[str, Any]]:
+    summary = report.to_dict()
+    blocked = {row["category"] for row in summary["categories"] if row["regressed"]}
+    named = {finding.get("case_id") for finding in summary["findings"] if finding["status"] == "regressed"}
+
+    def rank(case: dict[str, Any]) -> tuple[Any, ...]:
+        rate = case["pass_rate"] or 0
+        change = 0 if case["baseline_rate"] is None else rate - case["baseline_rate"]
+        group = 0 if change < 0 or case["case_id"] in named else 1 if change else 2
+        blocks = case["case_id"] in named or (change < 0 and case["category"] in blocked)
+        return group, not blocks, -abs(change), rate, case["category"], case["case_id"]
+
+    return sorted(report.views.rows(_CASES), key=rank)
+
+
+def _case(case: dict[str, Any], text: _Texts, most: int) -> dict[str, Any]:
+    labels = [
+        case["difficulty"],
+        case["must_pass"] and "must pass",
+        case["pairing"] != "paired" and case["pairing"],
+    ]
+    return {
+        "id": case["case_id"],
+        "category": case["category"],
+        "labels": list(filter(None, labels)),
+        "rate": case["pass_rate"],
+        "was": case["baseline_rate"],
+        **{
+            name: [(key, text(value, most)) for key, value in fields(case[name]).items()]
+            for name in ("inputs", "expect", "metadata")
+        },
+    }
+
+
+def _sample(sample: dict[str, Any], text: _Texts) -> tuple[Any, ...]:
+    calls = [
+        (
+            text(call["grader"] or call["role"]),
+            text(call["model"]),
+            call["tokens"],
+            int(bool(call["replayed"])),
+            text(call["error"]),
+            text(call["tools"]),
+            *_exchange(call, text),
+        )
+        for call in sample["calls"] or ()
+    ]
+    return (
+        sample["sample"],
+        int(sample["phase"] != "first"),
+        sample["outcome"],
+        text(sample["output"]),
+        text(sample["error"]),
+        sample["latency_ms"] and round(sample["latency_ms"], 1),
+        sample["cost_usd"] and round(sample["cost_usd"], 8),
+        [(text(name), passed, score, text(why)) for name, passed, score, why in sample["grades"] or ()],
+        calls,
+        sample["call_count"] or 0,
+    )
+
+
+def _exchange(call: dict[str, Any], text: _Texts) -> tuple[Any, ...]:
+    if call["prompt"] is None:
+        return ()
+    return text(call["reply"]), [(text(role), text(said)) for role, said in call["prompt"]], call["turns"]
