@@ -375,3 +375,55 @@ def test_bad_settings(settings, hint):
 def test_a_misspelt_category():
     with pytest.raises(InputError, match='Did you mean "refunds"'):
         Gate(max_drop={"refund": 1, "*": 3}).check_categories(["refunds", "billing"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_thousand_samples_a_case(bench):
+    bench.before = every("a", "P", 2) | every("b", "PF", 2)
+    bench.after = {"a0": "F" * 99 + "P", "a1": "F"}
+    assert (bench.decide(old=1000, new=1000), bench.named()) == ("regression", ["a"])
+    assert bench.found("category")[0].p_value < 1e-200
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(40))
+def test_any_mix_of_evidence_gives_a_coherent_decision(bench, seed):
+    rng = random.Random(seed)
+
+    def behaviour(case_id):
+        letters, share, salt = (
+            rng.choice(["P", "P", "F", "PPF", "PFT", "PPPE", "G", "U"]),
+            rng.random(),
+            rng.random(),
+        )
+
+        def sample(n):
+            luck = random.Random(n + salt)
+            row = {
+                "outcome": luck.choice(letters),
+                "cost_usd": luck.choice([0.0, share, None]),
+                "latency_ms": share,
+            }
+            if row["outcome"] in "PF" and seed % 2:
+                row["grades"] = {"right": row["outcome"] == "P", "tone": luck.choice([None, 0.5 + share / 2])}
+            return row | {"replies": f"{case_id}/{n}" if share < 0.5 else None}
+
+        return sample
+
+    ids = [f"{rng.choice('abc')}{i}" for i in range(rng.choice([1, 4, 25]))]
+    bench.before = {case: behaviour(case) for case in ids}
+    bench.after = {case: behaviour(case) for case in [*ids, "d0"] if rng.random() < 0.4}
+    options = {"threshold": 0.3, "strict": True, "max_cost_rise": 0, "max_latency_rise": 9, "max_drop": 0}
+    gate = Gate(
+        max_extra_samples=rng.choice([40, 1000]), **{k: v for k, v in options.items() if rng.random() < 0.2}
+    )
+    bench.decide(gate, old=rng.choice([1, 3, 10]), new=rng.choice([1, 3]), bugs=ids[: rng.choice([0, 2])])
+
+    findings = bench.decision.findings
+    assert bench.extra <= gate.max_extra_samples
+    assert [f.category for f in findings if f.kind == "category"] == sorted({case[0] for case in ids})
+    assert {f.category for f in findings if f.status == "regressed"} - {None} == set(bench.named())
+    for finding in findings:
+        assert (finding.message is None) == (finding.status == "ok")
+        assert "nan" not in repr(finding)
+        assert 0 <= (finding.p_value or 0) <= 1

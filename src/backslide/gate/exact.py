@@ -10,6 +10,7 @@ import numpy as np
 ODDS_RATIOS = np.array([3.0, 30.0, 1000.0])  # a case that slipped, fell or broke
 UNTOUCHED = 0.1  # the chance that a regression spares a case, which bounds what a lucky one can offset
 GRID = 0.1  # weights are rounded to this, so that their sum can be convolved
+TINY = 1e-300  # no chance underflows to 0, which would have no logarithm
 MOST_DIRECT = 20_000_000  # multiplications, past which a sum goes through the FFT
 
 
@@ -73,7 +74,7 @@ def _hypergeometric(old: int, new: int, passes: int) -> np.ndarray:
     """How many of `passes` fall among the `new` samples: chances, from the fewest possible up."""
     ways = comb(old + new, passes)
     possible = range(max(0, passes - old), min(new, passes) + 1)
-    return np.array([comb(new, k) * comb(old, passes - k) / ways for k in possible])
+    return np.maximum([comb(new, k) * comb(old, passes - k) / ways for k in possible], TINY)
 
 
 @lru_cache(maxsize=20_000)
@@ -84,7 +85,7 @@ def _stratum(old: int, new: int, passes: int, weighted: bool) -> tuple[np.ndarra
     if weighted:
         # The likelihood ratio of Fisher's noncentral distribution, averaged over the odds ratios.
         tilts = ODDS_RATIOS[:, None] ** -steps
-        ratio = (tilts / np.maximum(tilts @ chances, 1e-300)[:, None]).mean(axis=0)
+        ratio = (tilts / (tilts @ chances)[:, None]).mean(axis=0)
         evidence = np.log(UNTOUCHED + (1 - UNTOUCHED) * ratio)
         steps = np.rint((evidence[0] - evidence) / GRID).astype(int)
     return steps, np.bincount(steps, chances)
@@ -96,7 +97,7 @@ def _lower_tail(terms: list[tuple[np.ndarray, int]], observed: int) -> Tail:
     if observed == width:
         return Tail(1.0, 1.0)
     if observed == 0:
-        p = exp(sum(count * np.log(max(pmf[0], 1e-300)) for pmf, count in terms))
+        p = exp(sum(count * np.log(pmf[0]) for pmf, count in terms))
         return Tail(p, p / 2)
     if width * observed > MOST_DIRECT:
         return _tilted_tail(terms, observed)

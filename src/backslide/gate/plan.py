@@ -47,7 +47,7 @@ class Plan:
         allowance = self.allowance(family)
         overall = allowance * OVERALL_SHARE if self.categories > 1 else 0.0
         case = allowance * CASE_SHARE / self.cases
-        if case * comb(self.baseline_samples + self.sizes(1, CASE_SIZES)[-1], self.baseline_samples) < 1:
+        if comb(self.baseline_samples + self.sizes(1, CASE_SIZES)[-1], self.baseline_samples) < 1 / case:
             case = 0.0
         category = (allowance - overall - case * self.cases) / self.categories
         return {"overall": overall, "category": category, "case": case}[scope]

@@ -116,7 +116,7 @@ def sentence(comparison: Comparison, plan: Plan) -> str | None:
         return None
     if not noise.rate:
         return "No case passes, so this suite cannot catch a regression in its pass rate."
-    parts = []
+    parts: list[str] = []
     for category in telling_categories(comparison):
         cases = len(comparison.members[category])
         found = reach(plan, noise, cases, comparison.allowed[category], comparison.gate.strict)
