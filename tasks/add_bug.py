@@ -120,7 +120,7 @@ def judge_trial(views: Views) -> Trial:
     failed = outcomes.count("fail") + outcomes.count("task_error")
     results: dict[str, Literal["passes", "ungraded", "unknown"]] = {"pass": "passes", "ungraded": "ungraded"}
     result = "fails" if failed else results.get(outcomes[0], "unknown")
-    return Trial(result, failed, len(samples), samples[0]["output"], samples[0]["reason"])  # type: ignore[arg-type]
+    return Trial(result, failed, len(samples), samples[0]["output"], samples[0]["reason"])
 
 
 def add_bug(suite: Suite, bug: Bug) -> list[str]:

@@ -62,7 +62,7 @@ def import_cases(
         if to.exists() and to.stat().st_size
         else None
     )
-    known = set()
+    known: set[str] = set()
     for dataset in filter(None, (existing, there)):
         for inputs in map(orjson.loads, dataset.frame["inputs"]):
             known.update(map(wording, (inputs, *inputs.values())))

@@ -40,6 +40,8 @@ def test_a_shared_document_or_template_is_no_likeness(overlap):
     asked = [REFUND, PARCEL, "Who is the author?", "When are you open?", "Can I pay in cash?", REFUND + "!"]
     assert overlap(*(Case(inputs={"doc": document, "q": q}) for q in asked)).duplicates() == [[0, 5]]
     assert overlap(*(f"{document}\nQuestion: {q}" for q in asked)).duplicates() == [[0, 5]]
+    training = [f"{document}\nQuestion: {q}" for q in ("My parcel was lost by you, and I am sad", asked[2])]
+    assert overlap(*(f"{document}\nQuestion: {q}" for q in asked)).in_texts(training) == {2}
 
 
 @pytest.mark.parametrize(

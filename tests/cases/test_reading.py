@@ -35,6 +35,7 @@ SAVED = {
     "tabs in a csv": ("c.CSV", "id\tinput\texpected\na1\tGröße?\t3,5\n"),
     "title": ("c.csv", "Support cases, March\n,,\n" + TABLE),
     "title that is a column's name": ("c.csv", "Input\n\n" + TABLE),
+    "notes above": ("c.csv", "Category,refunds,\nOwner:,Ann,me\n\n" + TABLE),
     "empty rows and columns": ("c.csv", 'id,input,expected,,\n\n,,,,\na1,Größe?,"3,5",,\n \n'),
     "headers": ("c.csv", ' ID ,Input,Expected Output\na1,Größe?,"3,5"\n'),
     "padded": ("c.csv", 'id, input, expected\na1, Größe?, "3,5"\n'),
@@ -77,6 +78,12 @@ def test_quotes_commas_and_line_breaks_stay_in_their_cell(read):
         ('"Hi" she said', "b,c"),
         ("x" * 200_000, "d"),
     ]
+
+
+@pytest.mark.parametrize("title", ["", "Export, March\n", "Export;\n"])
+def test_a_table_with_no_known_column_is_still_split_rightly(read, title):
+    cases = read("c.csv", title + "text;label\nhi, there, you;category\nyo, x, y;b\n")
+    assert [case.metadata["text"] for case in cases] == ["hi, there, you", "yo, x, y"]
 
 
 def test_a_single_column_may_hold_other_separators(read):

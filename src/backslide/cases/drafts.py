@@ -57,7 +57,7 @@ def draft_cases(
         raise InputError(f'No record has the field "{by}". The first has: {", ".join(list(names)[:30])}.')
 
     taken: Counter[str] = Counter()
-    ranked = []
+    ranked: list[tuple[bool, int, int, str]] = []
     for key in sorted(unique, key=lambda key: (not _complains(unique[key][0]), digest(key.encode()))):
         case = unique[key][0]
         ranked.append((not _complains(case), taken[case.category], len(ranked), key))

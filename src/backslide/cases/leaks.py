@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 #: A shorter text turns up by chance, so it counts only where it is a whole message.
-_LEAST_WORDS = 5
+LEAST_WORDS = 5
 #: One word in this many may be changed, dropped or added.
 _WORDS_AN_EDIT = 8
 _ANCHORS = 3
@@ -24,7 +24,7 @@ class LeakIndex:
         for position, text in enumerate(texts):
             if text:
                 self._positions.setdefault(text, []).append(position)
-        long = [text for text in self._positions if text.count(" ") >= _LEAST_WORDS - 1]
+        long = [text for text in self._positions if text.count(" ") >= LEAST_WORDS - 1]
         grams = np.fromiter(chain.from_iterable(_trigrams(text.split()) for text in long), np.int64)
         _, kinds, totals = np.unique(grams, return_inverse=True, return_counts=True)
         counts, end = totals[kinds].tolist(), 0

@@ -7,9 +7,9 @@ from typing import Any
 import orjson
 import polars as pl
 
-from backslide.cases.leaks import LeakIndex
+from backslide.cases.leaks import LEAST_WORDS, LeakIndex
 from backslide.cases.similar import similar_groups
-from backslide.cases.wording import texts_in, wording
+from backslide.cases.wording import texts_in, without_template, wording
 from backslide.jsontext import fingerprint
 
 _ANSWER_WITHIN = 5  # words between an example's question and its answer
@@ -96,7 +96,17 @@ class Overlap:
 
     @cached_property
     def _index(self) -> LeakIndex:
-        return LeakIndex(self.questions)
+        """Known without their shared template, lest it make any text in it look like a case."""
+        return LeakIndex(list(map(_long_enough, without_template(self.questions), self.questions)))
+
+
+def _long_enough(bare: str, whole: str) -> str:
+    """A question too short to search for keeps the nearest words of its template."""
+    short = LEAST_WORDS - len(bare.split())
+    if short <= 0 or not bare:
+        return bare
+    before, _, after = f" {whole} ".rpartition(f" {bare} ")
+    return " ".join([*before.split()[-short:], bare, *after.split()[:short]])
 
 
 def _without(passages: list[str], own: list[str]) -> Iterator[str]:

@@ -16,6 +16,7 @@ Row = tuple[Place, Sequence[str]]
 _HEAD_ROWS = 30
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d) 00:00:00")
+_NAME = re.compile(r"\w[\w.:-]*(?: [\w.-]+){0,2}")
 _CELL_ERROR = "#ERROR!"
 _NEEDED = ("id", "category", "input", "inputs", "expect")
 
@@ -41,7 +42,7 @@ def read_delimited(source: Source) -> Records:
 
 
 def find_dialect(source: Source) -> Dialect | None:
-    """The separator and row that give the most known columns, else the widest regular table."""
+    """The separator and row that give the most known columns, else the most regular table."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CASE_BYTES))
     with open_text(source.path, newline="") as file:
         head = list(islice(file, 10 * _HEAD_ROWS))
@@ -106,19 +107,24 @@ def _typed(cell: str | None) -> str:
     return cell or ""
 
 
-def _find_header(source: Source, rows: Sequence[Sequence[str]]) -> tuple[tuple[int, int], int] | None:
-    """A score and the header's position. A title above it knows fewer columns, or fills fewer cells."""
-    filled = {n: count for n, row in enumerate(rows) if (count := sum(bool(cell.strip()) for cell in row))}
+def _find_header(source: Source, rows: Sequence[Sequence[str]]) -> tuple[tuple[int, float, int], int] | None:
+    """A score and the header's position. The first row is the header, unless a later one shows it a title."""
+    filled = {n: cells for n, row in enumerate(rows) if (cells := list(filter(str.strip, row[:MAX_COLUMNS])))}
     if not filled:
         return None
-    usual = Counter(filled.values()).most_common(1)[0][0]
-    plain = next(n for n, count in filled.items() if count >= min(usual, 2))
-    known = {n: len({plain_name(c) for c in rows[n][:MAX_COLUMNS] if source.role(c)}) for n in filled}
-    # Below the first full row, one known word may be a case's own text: it takes two.
-    best = max((n for n in filled if n <= plain or known[n] > 1), key=lambda n: (known[n], n == plain))
-    if known[plain] and plain < best and known[best] <= known[plain] + 1 and filled[plain] >= usual:
-        best = plain
-    return (known[best], filled[best] if best == min(filled) or filled[best] >= usual else 0), best
+    roles = {n: list(filter(None, map(source.role, set(cells)))) for n, cells in filled.items()}
+    header, widest = min(filled), 0
+    for n, cells in filled.items():
+        known, before = len(roles[n]), len(roles[header])
+        set_apart = len(cells) > widest or n - 1 not in filled
+        # A case may hold a column's name as its text, so the names alone do not settle it.
+        better = known > before and (set_apart or (known > 1 and "inputs" not in roles[header]))
+        if better or (not before and widest == 1 < len(cells) and all(map(_NAME.fullmatch, cells))):
+            header = n
+        widest = max(widest, len(cells))
+    width = len(rows[header])
+    regular = [len(rows[n]) == width > 1 for n in filled if n >= header]
+    return (len(roles[header]), sum(regular) / len(regular), width), header
 
 
 def split_rows(lines: Iterable[str], dialect: Dialect, taken: list[str]) -> Iterator[Row]:

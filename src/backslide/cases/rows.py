@@ -207,8 +207,11 @@ def _naming_content(inputs: dict[str, Any], metadata: dict[str, Any], expect: di
 
 
 def _one_spelling(labels: pl.Series) -> pl.Series:
-    """ "Refunds" and "refunds." typed in two rows are one category, under its most common spelling."""
-    counts = labels.drop_nulls().value_counts().sort("count", labels.name, descending=True)
+    """Two rows typed as "Refunds" and "refunds." are one category, under its most common spelling."""
+    length = pl.col(labels.name).str.len_bytes()
+    counts = (
+        labels.drop_nulls().value_counts().sort("count", length, labels.name, descending=[True, False, True])
+    )
     usual: dict[str, str] = {}
     spellings = {}
     for label in counts[labels.name]:

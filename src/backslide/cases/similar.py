@@ -1,10 +1,11 @@
 """Near-duplicate texts, by MinHash on character trigrams (Broder, 1997), in time linear in their number."""
 
-import os
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
+
+from backslide.cases.wording import without_template
 
 #: The share of trigrams (Jaccard) that two near-duplicates have in common.
 SIMILAR = 0.75
@@ -32,7 +33,7 @@ def similar_groups(
 
     A template that all the texts share is ignored.
     """
-    texts = _without_template(texts)
+    texts = without_template(texts)
     leader = list(range(len(texts)))
 
     def find(position: int) -> int:
@@ -47,14 +48,6 @@ def similar_groups(
     for position in range(len(texts)):
         groups.setdefault(find(position), []).append(position)
     return [group for group in groups.values() if len(group) > 1]
-
-
-def _without_template(texts: Sequence[str]) -> Sequence[str]:
-    if len(set(texts)) < 5:
-        return texts
-    start = len(os.path.commonprefix(list(texts)))  # noqa: RUF071
-    end = len(os.path.commonprefix([text[start:][::-1] for text in texts]))  # noqa: RUF071
-    return [text[start : len(text) - end] for text in texts]
 
 
 def _trigrams(text: str) -> set[str]:

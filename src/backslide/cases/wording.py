@@ -1,8 +1,9 @@
 """A value's text, reduced to its words, for telling whether two things say the same."""
 
+import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 # Chinese, Japanese and Thai have no spaces, so each character counts as a word. Operators count too.
@@ -28,3 +29,12 @@ def texts_in(value: Any) -> Iterator[str]:
             yield from texts_in(item)
     elif value is not None:
         yield str(value)
+
+
+def without_template(texts: Sequence[str]) -> Sequence[str]:
+    """`wording`s without the words that all of them start and end with. A few texts show no template."""
+    if len(set(texts)) < 5:
+        return texts
+    start = os.path.commonprefix(list(texts)).rfind(" ") + 1  # noqa: RUF071
+    end = os.path.commonprefix([text[start:][::-1] for text in texts]).rfind(" ") + 1  # noqa: RUF071
+    return [text[start : len(text) - end] for text in texts]
