@@ -26,6 +26,8 @@ _TASK = (
     'then name the one that is better by this criterion, or "tie".\n\nCriterion: '
 )
 _PICKED = re.compile(r"Slots picked: (first|second|tie), (first|second|tie)\.")
+_SAME = "The same text as the "
+_WORTH = {"first": 1, "tie": 0, "second": -1}
 
 
 def pairwise(
@@ -39,6 +41,9 @@ def pairwise(
 
     The judge sees both orders, and the score is the mean of win 1, tie 0.5 and loss 0. So a judge that picks
     the same slot twice gives a tie. With nothing to compare against, it does not apply.
+
+    Outputs as good as the baseline's lose half the time, so against it no sample fails: the gate weighs the
+    run's wins against its losses instead.
     """
     if against not in ("reference", "baseline"):
         raise InputError(f'pairwise() compares against "reference" or "baseline", not {against!r}.')
@@ -51,22 +56,35 @@ def pairwise(
         if other is None:
             return None
         ours, theirs = as_text(output), as_text(other)
-        if ours == theirs:
-            return Grade(score=0.5, reason=f"The same text as the {against}.")
-        verdicts = [
+        reason = f"{_SAME}{against}." if ours == theirs else both_orders(case, ours, theirs)
+        return (
+            Grade(True, reason=reason) if against == "baseline" else Grade(None, preference(reason), reason)
+        )
+
+    def both_orders(case: Case, ours: str, theirs: str) -> str:
+        one, two = (
             asked.ask(task, {"input": request_of(case), "output_A": a, "output_B": b}, _FORM)
             for a, b in ((ours, theirs), (theirs, ours))
-        ]
-        one, two = map(_FORM.decide, verdicts)
-        worth = {"first": 1, "tie": 0, "second": -1}
-        return Grade(
-            score=0.5 + (worth[one] - worth[two]) / 4,
-            reason=f"Slots picked: {one}, {two}. With the output as A: {reason_of(verdicts[0])} "
-            f"With the output as B: {reason_of(verdicts[1])}",
+        )
+        return (
+            f"Slots picked: {_FORM.decide(one)}, {_FORM.decide(two)}. "
+            f"With the output first: {reason_of(one)} With it second: {reason_of(two)}"
         )
 
     grade.__doc__ = f"It is no worse than the {against}, by this criterion: {criterion}"
-    return asked.grader(grade, "pairwise", (task, _FORM.example, against))
+    return asked.grader(grade, "pairwise", (task, _FORM.example, f"pairwise against the {against}"))
+
+
+def is_relative(grader: Grader) -> bool:
+    """Whether it judges against the baseline, also under `customize`."""
+    return "'pairwise against the baseline'" in repr(grader.identity)
+
+
+def preference(reason: str | None) -> float | None:
+    """The score that a pairwise grade's reason tells of, or None for any other reason."""
+    if match := _PICKED.match(reason or ""):
+        return 0.5 + (_WORTH[match[1]] - _WORTH[match[2]]) / 4
+    return 0.5 if (reason or "").startswith(_SAME) else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,8 @@ from backslide.calibration.measure import Judged, Labellers, Measurement, labell
 from backslide.calls.record import Call
 from backslide.case import Case
 from backslide.errors import InputError
-from backslide.grade import Grader, Sample
+from backslide.grade import Grade, Grader, Sample
+from backslide.graders.comparison import is_relative, preference
 from backslide.graders.custom import with_sample, wrapped
 from backslide.graders.verdict import UnreadableVerdict
 from backslide.report import Report
@@ -137,11 +138,18 @@ def as_suite(trial: Trial) -> Suite:
 def _on_items(name: str, judge: Grader, items: dict[str, Item]) -> Grader:
     call = with_sample(judge.function)
 
+    relative = is_relative(judge)
+
     def start(case: Case, output: Any, sample: Sample | None) -> Any:
         if (item := items.get(case.id)) is None:
             return None
         calls = [Call(prompt=item.prompt, reply="...")] if item.prompt else []
         return call(item.case(), output, Sample(calls=calls, baseline_output=lambda: item.baseline))
+
+    def finish(result: Any) -> Any:
+        """Against the baseline no sample fails, but a loss is still a verdict that people can dispute."""
+        lost = relative and isinstance(result, Grade) and (preference(result.reason) or 0) < 0.5
+        return replace(result, passed=False) if lost else result
 
     def validate(case: Case) -> None:
         if judge.validate and case.id in items:
@@ -150,7 +158,11 @@ def _on_items(name: str, judge: Grader, items: dict[str, Item]) -> Grader:
     # The identity is the judge's own, so that its ruler is the one that real runs have.
     identity = judge.function if judge.identity is None else judge.identity
     return replace(
-        judge, name=name, function=wrapped(judge.function, start), identity=identity, validate=validate
+        judge,
+        name=name,
+        function=wrapped(judge.function, start, finish),
+        identity=identity,
+        validate=validate,
     )
 
 
@@ -192,6 +204,11 @@ def measure_judges(trial: Trial, report: Report) -> Calibration:
 
 def save(trial: Trial, result: Calibration) -> None:
     """Record what was measured of the suite's own judges, for its reports and its gate."""
-    if own := {one.judge: one.to_dict() for one in result.measurements if one.judge in trial.own}:
+    own = {
+        one.judge: one.to_dict() | {"has_pass_rate": not is_relative(trial.judges[one.judge][0])}
+        for one in result.measurements
+        if one.judge in trial.own
+    }
+    if own:
         status.write_results(trial.suite, own)
         result.file = trial.suite.beside(status.ENDING)

@@ -2,17 +2,20 @@
 
 import json
 import random
+import re
 
 import pytest
 from provider import KEY, Provider, Reply, last_message
 
-from backslide import Case, InputError, Models, Suite, Usage, graders
+from backslide import Case, Gate, InputError, Models, Suite, Usage, graders
 from backslide.calls import scope
 from backslide.calls.meter import Meter
 from backslide.calls.record import Call
 from backslide.grade import Sample
+from backslide.graders.comparison import preference
 from backslide.graders.judges import _ONE
 from backslide.graders.verdict import UnreadableVerdict, read_verdict
+from backslide.tasks.pairwise import weigh_pairwise
 
 CASE = Case(inputs={"question": "Where is Oslo?"})
 PASS, FAIL = '{"reason": "fine", "pass": true}', '{"reason": "wrong", "pass": false}'
@@ -225,14 +228,41 @@ def test_identity_holds_the_rubric_and_no_key():
 
 def test_pairwise_against_the_baseline(says, server):
     grader = graders.pairwise(against="baseline", **says('{"winner": "B"}', '{"winner": "A"}'))
-    assert grader(CASE, "new", Sample(baseline_output=lambda: "old")).score == 0
+    lost = grader(CASE, "new", Sample(baseline_output=lambda: "old"))
+    assert (lost.passed, lost.score, preference(lost.reason)) == (True, None, 0)
     assert [last_message(body).index("new") < last_message(body).index("old") for body in server.calls] == [
         1,
         0,
     ]
-    assert grader(CASE, "old", Sample(baseline_output=lambda: "old")).score == 0.5
+    assert preference(grader(CASE, "old", Sample(baseline_output=lambda: "old")).reason) == 0.5
     assert grader(CASE, "new", Sample()) is None
     assert len(server.calls) == 2
+
+
+def test_only_more_losses_than_chance_explains_tell_against_a_run(says, server, tmp_path):
+    judge = graders.customize(graders.pairwise(against="baseline", **says("")), name="duel")
+
+    def higher_wins(body):
+        a, b = re.findall(r"<output_[AB]-\w+>\n(.*)", last_message(body))
+        return json.dumps({"winner": "A" if a > b else "B"})
+
+    def run(task, baseline=None):
+        cases = [Case(f"c{n}", "ab"[n < 10], {"n": n}) for n in range(20)]
+        suite = Suite("s", cases, task, [graders.length(at_least=1), judge], samples=1)
+        report = suite.run(store=tmp_path, direct=True, baseline=baseline)
+        return report, *weigh_pairwise(report.views, report.run_id, [judge], suite.gate, bool(baseline))
+
+    server.reply = higher_wins
+    baseline, _, _ = run(lambda n: "5")
+    report, notes, findings = run(lambda n: "46"[n % 2], baseline)
+    assert (report.verdict, findings) == ("pass", [])
+    assert "won 10, lost 10, tied 0" in notes[1]
+    _, _, findings = run(lambda n: "54"[n < 10], baseline)
+    assert {(x.status, x.category, x.p_value) for x in findings} == {
+        ("regressed", category, 0.5**10) for category in ("b", None)
+    }
+    [finding] = weigh_pairwise(baseline.views, baseline.run_id, [judge], Gate(), True)[1]
+    assert finding.status == "undecided"
 
 
 def test_faithfulness_lists_unsupported_claims(says, server):

@@ -55,7 +55,8 @@ def _status(
         message = f"{said} or its model has changed since it was measured. Run: backslide calibrate {where}"
         return JudgeStatus(name, "out_of_date", None, None, None, message)
     message, low, high = f"{said} {found['finding']}", None, None
-    if found["status"] != "never_checked" and pass_rate and pass_rate[1] and found["tpr"] and found["tnr"]:
+    measured = found["status"] != "never_checked" and found["tpr"] and found["tnr"]
+    if measured and found["has_pass_rate"] and pass_rate and pass_rate[1]:
         low, high = true_pass_range(*pass_rate, Rate(**found["tpr"]), Rate(**found["tnr"]))
         message += (
             f" It passed {pass_rate[0]:.0%}; given its errors, the true rate is {low:.0%} to {high:.0%}."
@@ -69,7 +70,7 @@ def read_results(suite: Suite) -> dict[str, dict[str, Any]]:
         return {}
     try:
         content = orjson.loads(path.read_text(encoding="utf-8-sig"))
-        needed = {"ruler", "status", "finding", "kappa", "tpr", "tnr"}
+        needed = {"ruler", "status", "finding", "kappa", "tpr", "tnr", "has_pass_rate"}
         if content["format"] == FORMAT and all(needed <= one.keys() for one in content["judges"].values()):
             return content["judges"]
     except (ValueError, LookupError, TypeError, AttributeError):
