@@ -181,6 +181,20 @@ def test_a_cancelled_call_leaves_the_sample_stalled(provider, once):
 
     _, scope = once(lambda: asyncio.run(task()))
     assert (scope.stalled, scope.open, scope.meter.claims) == (True, [], {})
+    assert "had not answered" in scope.provider_error
+
+
+def test_the_loser_of_a_race_is_no_fault(provider, once):
+    provider.reply = lambda body: Reply("ok", delay=float(body["input"]))
+
+    async def task():
+        async with httpx.AsyncClient(verify=False) as client:
+            bodies = [{"model": "m", "input": delay} for delay in ("0.3", "30")]
+            racers = [asyncio.create_task(client.post(f"{provider.url}/responses", json=b)) for b in bodies]
+            await racers[0]
+            racers[1].cancel()
+
+    assert once(lambda: asyncio.run(task()))[1].provider_error is None
 
 
 def test_a_hung_version_check_is_bounded(provider, once, ask, monkeypatch):

@@ -48,10 +48,9 @@ CALL_USD = (30 * 2 + 10 * 10) / 1e6
 )
 def test_cached_tokens_are_charged_once(path, usage, provider, client, once):
     provider.reply = lambda body: Reply("ok", usage=usage)
+    body = {"model": "house-7b", "input": "hi", "messages": [], "contents": []}
     for billed in (0.0106, 0):
-        _, scope = once(
-            lambda: client.post(f"{provider.url}/{path}", json={"model": "house-7b", "input": "hi"}), HOUSE
-        )
+        _, scope = once(lambda: client.post(f"{provider.url}/{path}", json=body), HOUSE)
         call = scope.calls[-1]
         assert (call.input_tokens, call.cached_tokens, call.output_tokens) == (10_000, 8000, 500)
         assert (call.cost_usd, call.billed_usd) == pytest.approx((0.0106, billed))

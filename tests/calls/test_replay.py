@@ -66,14 +66,14 @@ def test_any_change_is_drawn_anew(change, once, ask):
 values = st.recursive(
     st.integers(-9, 9) | st.text("ab", max_size=2), lambda inner: st.lists(inner, max_size=2)
 )
-bodies = st.dictionaries(st.sampled_from(["system", "input", "tools", "seed", "prompt", "stop"]), values)
+bodies = st.dictionaries(st.sampled_from(["system", "messages", "tools", "seed", "prompt", "stop"]), values)
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(bodies, bodies)
 def test_hashes_agree_exactly_when_bodies_do(first, second):
     def hashes(body):
-        content = json.dumps({"model": "m", "messages": [], **body}).encode()
+        content = json.dumps({"model": "m", "input": "", **body}).encode()
         call = describe(read_request(endpoint_of("http://127.0.0.1/v1/responses"), content, {}))
         return call.prompt_hash, call.tools_hash, call.params_hash
 
@@ -206,10 +206,11 @@ def test_other_traffic_is_untouched(provider, client, once, ask):
     def task():
         client.get(f"{provider.url}/models")
         client.post(f"{provider.url}/search", json={"model": "m", "input": "hi"})
-        client.post(f"{provider.url}/messages", json={"channel": "general", "text": "hi"})
+        client.post(f"{provider.url}/messages", json={"model": "Corolla", "content": "hi"})
+        client.post(f"{provider.url}/responses", json={"survey": 7, "input": "hi"})
 
     assert once(task)[1].calls == []
-    assert [ask(), ask()] == ["draw 3", "draw 4"]
+    assert [ask(), ask()] == ["draw 4", "draw 5"]
 
 
 @pytest.mark.parametrize("kind", ["thread", "executor", "pool"])

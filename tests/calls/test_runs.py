@@ -183,6 +183,7 @@ def test_a_judges_spend_is_apart_with_its_unreadable_attempts(provider, ask):
     suite = suite_of(lambda text: ask(text), cases=1, graders=[graders.judge("Is it fine?", model="gpt-4o")])
     query = "select role, input_tokens + output_tokens from spend where role <> 'version_check' order by role"
     assert sql(query, suite.run(direct=True)) == [("judge", 750), ("task", 40)]
+    assert (outcomes(suite.run(direct=True)), len(provider.calls)) == ({"pass": 1}, 4)
 
 
 def test_a_run_could_not_tell_without_its_provider_unless_offline(provider, ask):

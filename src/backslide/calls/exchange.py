@@ -21,6 +21,7 @@ from backslide.calls.waiting import Refused, Send, Steps, Waiter
 from backslide.jsontext import fingerprint
 
 _OVERLAP_S = 0.02
+_STALL_S = 0.2
 
 
 class Exchange:
@@ -68,8 +69,12 @@ class Exchange:
             call.error = scope.faults[self.name] = str(refused)
             answer = refusal(call.error)
         except BaseException:
+            # The task's own time limit, unless another call won a race or this one had hardly begun.
+            if scope.answered_at < self.began < perf_counter() - _STALL_S and not scope.closed:
+                scope.faults[self.name] = f"{self.endpoint.origin} had not answered when the task gave up."
             self.cancel()
             raise
+        scope.answered_at = perf_counter()
         if answer.stream is None:
             self._close()
         return answer

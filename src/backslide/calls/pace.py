@@ -6,7 +6,7 @@ from time import perf_counter
 from backslide.calls.faults import Fault
 
 _MAX_GAP_S = 0.1
-_PAUSE_S = 0.05
+_PAUSE_S = 0.02
 
 
 class Pace:
@@ -15,7 +15,8 @@ class Pace:
     def __init__(self, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:
         self._request_s = 60 / requests_per_minute if requests_per_minute else 0.0
         self._token_s = 60 / tokens_per_minute if tokens_per_minute else 0.0
-        self._next_request = self._next_token = self._paused_until = 0.0
+        self._next_request = self._next_token = 0.0
+        self.paused_until = 0.0
         self._gap = 0.0  # grows while the provider throttles, and shrinks as it answers
         self._output = 0.0  # tokens that a reply is expected to have
         self._lock = threading.Lock()
@@ -26,7 +27,7 @@ class Pace:
         """Seconds to wait before asking again, or 0 and the tokens reserved for a request of `size` bytes."""
         with self._lock:
             now = perf_counter()
-            wait = max(self._next_request, self._next_token, self._paused_until) - now
+            wait = max(self._next_request, self._next_token) - now
             if wait > 0:
                 return wait, 0.0
             tokens = size / 4 + self._output
@@ -46,6 +47,6 @@ class Pace:
     def failed(self, fault: Fault) -> None:
         with self._lock:
             pause = _PAUSE_S if fault.retry_after is None else fault.retry_after
-            self._paused_until = max(self._paused_until, perf_counter() + pause)
+            self.paused_until = max(self.paused_until, perf_counter() + pause)
             if fault.kind == "throttled":
                 self._gap = min(max(self._gap * 1.5, 0.002), _MAX_GAP_S)

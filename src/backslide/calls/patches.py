@@ -4,6 +4,7 @@ Each patch does nothing outside a sample. They stay in place after a run, since 
 be running, and its calls must be refused.
 """
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -29,6 +30,8 @@ def install() -> None:
     """Libraries are patched as they are imported, so a run loads none that its task does not."""
     from wrapt import register_post_import_hook
 
+    if hasattr(os, "register_at_fork"):  # a child must not write through its parent's connection to the cache
+        os.register_at_fork(after_in_child=lambda: current.set(None))
     for name, patch in _PATCHES.items():
         register_post_import_hook(_checked(patch), name)
 

@@ -16,6 +16,17 @@ _PROBE_TOKENS = 16  # the least that the Responses API accepts
 
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
 _TURNS = ("messages", "input", "contents", "prompt", "content", "requests")
+_ASKS = {
+    "chat": ["messages"],
+    "completions": ["prompt"],
+    "responses": ["input", "prompt", "previous_response_id"],
+    "embeddings": ["input"],
+    "anthropic": ["messages"],
+    "gemini": ["contents"],
+    "gemini_embeddings": ["content", "requests"],
+    "converse": ["messages", "promptVariables"],
+    "ollama": ["messages", "prompt"],
+}
 _TOOLS = ("tools", "functions", "toolConfig", "tool_config")
 _HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-portkey-config", "x-portkey-provider")
 _BLOB = re.compile(rb"(?<=[\",])[A-Za-z0-9+/]{4096,}=*")
@@ -78,10 +89,10 @@ def read_request(endpoint: Endpoint, content: bytes, headers: Mapping[str, str])
         body = orjson.loads(content)
     except orjson.JSONDecodeError:
         return None
-    if not isinstance(body, dict) or body.keys().isdisjoint(_TURNS):
+    if not isinstance(body, dict) or body.keys().isdisjoint(_ASKS[endpoint.protocol]):
         return None
     model = body.get("model") or endpoint.model
-    if not model and endpoint.protocol in ("chat", "responses"):
+    if not model and (endpoint.protocol == "chat" or isinstance(body.get("prompt"), dict)):
         model = ""  # a server with one model, or a stored prompt that names it
     return Request(endpoint, content, body, model, headers) if isinstance(model, str) else None
 

@@ -33,6 +33,7 @@ class Scope:
     grader: str | None = None
     closed = False
     finished = False
+    answered_at = 0.0
     cut_off = False  # the last thing to happen was that a live call was cancelled
 
     def __init__(self, meter: Meter, inputs_hash: Callable[[], str] | None, sample: int) -> None:

@@ -85,7 +85,7 @@ def remember_sent(fields: Mapping[str, str]) -> None:
         room = _room.get(name)
         if room is None:
             room = _room[name] = _MAX_VALUES if names_a_secret(name) else 0
-        if room and value not in _seen:
+        if room > 0 and value not in _seen:
             _room[name] -= 1
             remember(value)
 

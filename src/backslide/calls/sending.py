@@ -37,6 +37,8 @@ class Sender:
         """The last attempt's answer. A stream is handed on unread."""
         strikes, successes = 0, self.pace.successes
         for attempt in count(1):
+            # A pause that begins during this one is not waited for, or each 429 would hold up all calls anew.
+            yield from self.waiter.sleep(self.pace.paused_until - perf_counter())
             yield from self.waiter.pause(lambda: self._delay(len(step.content)))
             sent_at = perf_counter()
             self.sent_at = sent_at if call is self.waiter.call else None
@@ -68,7 +70,8 @@ class Sender:
                 break
             call.retries += 1
             backoff = min(BACKOFF_S * 2 ** (attempt - 1), MAX_BACKOFF_S) * _jitter.uniform(0.75, 1.25)
-            yield from self.waiter.sleep(fault.retry_after or backoff)
+            if not fault.retry_after:  # which the pause honours
+                yield from self.waiter.sleep(backoff)
         return answer, reading, fault
 
     def charge(self, call: Call, reading: Reading) -> None:
