@@ -64,10 +64,14 @@ def options_from(store: Store, suite: Suite, given: Options) -> tuple[Options, d
     if not (given.resume or given.retry or given.failed):
         return given, None
     wanted = (run for run in newest_first(store, suite.name) if (run["status"] != "complete") == given.resume)
-    last = next(wanted, None)
+    # A run of another machine may still be going there, or have results in its journal.
+    last = next((run for run in wanted if not given.resume or store.began_here(run["run_id"])), None)
     if last is None:
         kind = "unfinished" if given.resume else "complete"
-        raise InputError(f'The store at {store.root} has no {kind} run of "{suite.name}". Start a new run.')
+        here = " from this machine" if given.resume and store.bucket else ""
+        raise InputError(
+            f'The store at {store.name} has no {kind} run of "{suite.name}"{here}. Start a new run.'
+        )
     if not (given.resume or given.retry):
         query = "select case_id from case_metrics where passes < samples"
         if not (ids := Views(store, [last["run_id"]]).column(query)):
@@ -79,7 +83,7 @@ def options_from(store: Store, suite: Suite, given: Options) -> tuple[Options, d
     ):
         raise InputError(f"Run {last['run_id']} keeps its own samples and cases. Leave those options out.")
     changed = {name: value for name in _MAY_CHANGE if (value := getattr(given, name)) not in (None, False)}
-    mode = {"store": given.store, "direct": given.direct, "resume": given.resume, "retry": given.retry}
+    mode = {name: getattr(given, name) for name in ("store", "direct", "dask", "resume", "retry")}
     return replace(options, **mode, **changed, extend=None), last
 
 
@@ -87,7 +91,7 @@ def resume(run: Run) -> None:
     """Samples that the stop cut off are set aside, to be drawn again. What they cost still counts."""
     for path in run.store.parts(run.run_id, "results"):
         if path.name.startswith(f"results-{HELD}"):
-            path.rename(path.with_name(path.name.replace("results", "abandoned", 1)))
+            run.store.rename(path, path.name.replace("results", "abandoned", 1))
     run.continued = True
     run.spent_usd = (
         run.views.column("select sum(known_billed_usd) from spend where run_id = ?", run.run_id)[0] or 0.0
@@ -128,7 +132,7 @@ def outputs_to_regrade(
     )
     found = stored.join(wanted, on=["run_id", "case_id", "sample"], how="semi")
     if found.height < wanted.height:
-        raise InputError(f"The outputs of run {source.run_id} are not in the store at {store.root}.")
+        raise InputError(f"The outputs of run {source.run_id} are not in the store at {store.name}.")
     if (found["output_type"] == "object").any():
         raise InputError(
             f"Run {source.run_id} has outputs that cannot be rebuilt exactly, as only text and plain JSON can. "

@@ -1,19 +1,28 @@
 """The store's folder: where each file lies, and how it is published."""
 
-import glob
+from __future__ import annotations
+
+import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from backslide.atomic import replacing, write_text
 from backslide.errors import InputError
+from backslide.store.location import bucket_of
+from backslide.store.location import store_root as store_root
+from backslide.store.packs import PRUNED, TABLE, Packs, damaged, pack_file, published
 from backslide.store.schema import FORMAT, TABLES
 
-_SEED = "_schema"
+if TYPE_CHECKING:
+    from backslide.store.bucket import Bucket
+
+SEED_RUN = "_schema"
 
 
 def now() -> datetime:
@@ -25,35 +34,51 @@ def new_id() -> str:
     return f"{now():%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
 
 
-def store_root(given: str | os.PathLike[str] | None) -> Path:
-    return Path(given or os.environ.get("BACKSLIDE_STORE") or ".backslide").expanduser().absolute()
-
-
 class Store:
-    """Each run has a folder of `TABLE-PART.parquet` files. Any number of processes may share a store."""
+    """Each run has a folder of `TABLE-PART.parquet` files, until compaction moves them into a pack.
+
+    Any number of processes may share a store. With a bucket, `root` is its mirror on this machine: files are
+    published to both, and fetched when they are needed. The cache and the journals are always local.
+    """
 
     def __init__(self, root: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
         self.root = store_root(root)
         self.cache = self.root / "cache"
         self.journals = self.root / "journals"
+        self.bucket: Bucket | None = None
+        self._packs: Packs | None = None
+        address = bucket_of(self.root)
+        self.name = address or str(self.root)  # as its users know it
         marker = self.root / "format"
+        if address:
+            self._connect(address, marker, create)
         if not marker.is_file():
-            if not create and not (self.root / "runs" / _SEED).is_dir():
-                raise InputError(
-                    f"There is no store at {self.root}. Make a run first with `backslide run SUITE.py`, "
-                    "or name the store with --store."
-                )
+            if not create and not (self.root / "runs" / SEED_RUN).is_dir():
+                raise self._missing()
             self._create(marker)
-        found = marker.read_text(errors="replace").strip()
-        if found != str(FORMAT):
-            raise InputError(
-                f"The store at {self.root} has format {found[:20]!r}, and this Backslide reads format "
-                f"{FORMAT}. Upgrade Backslide, or name another store with --store."
-            )
+        self._check_format(marker)
         for table in TABLES:
             # A glob that matches nothing cannot be bound, so each table has one file with no rows.
-            if not self.part(_SEED, table, "0").exists():
-                self.write(_SEED, table, [], part="0")
+            if not (seed := self.part(SEED_RUN, table, "0")).exists():
+                seed_with(seed, TABLES[table])
+
+    def _connect(self, address: str, marker: Path, create: bool) -> None:
+        from backslide.store.bucket import Bucket
+
+        self.bucket = Bucket(address, self.root)
+        if marker not in self.bucket.files("format"):
+            if not create:
+                raise self._missing()
+            with self.publishing(marker) as draft:
+                draft.write_text(f"{FORMAT}\n")
+        self.bucket.download([marker])
+        self.journals.mkdir(exist_ok=True)
+
+    def _missing(self) -> InputError:
+        return InputError(
+            f"There is no store at {self.name}. Make a run first with `backslide run SUITE.py`, "
+            "or name the store with --store."
+        )
 
     def _create(self, marker: Path) -> None:
         ours = {"format", "runs", "cache", "journals"}
@@ -62,9 +87,27 @@ class Store:
         if all(path.name in ours or path.name.endswith(".tmp") for path in self.root.glob("*")):
             write_text(self.root / ".gitignore", "*\n")
         for name in ours - {"format"}:
-            # In a folder that holds other things too, only what is ours is hidden from git.
-            write_text(self.root / name / ".gitignore", "*\n")
+            self.own_folder(name)
         write_text(marker, f"{FORMAT}\n")
+
+    def _check_format(self, marker: Path) -> None:
+        found = marker.read_text(errors="replace").strip()
+        if not found.isdigit():
+            raise InputError(
+                f"The file `format` in {self.name} is damaged, or that is not a store. If it is one, "
+                f"write {FORMAT} in the file. If not, name another store with --store."
+            )
+        if found != str(FORMAT):
+            raise InputError(
+                f"The store at {self.name} has format {found[:20]!r}, and this Backslide reads format "
+                f"{FORMAT}. Upgrade Backslide, or name another store with --store."
+            )
+
+    def own_folder(self, name: str) -> Path:
+        """In a folder that holds other things too, only what is ours is hidden from git."""
+        if not (hider := self.root / name / ".gitignore").exists():
+            write_text(hider, "*\n")
+        return hider.parent
 
     def folder(self, run_id: str) -> Path:
         return self.root / "runs" / run_id
@@ -73,20 +116,58 @@ class Store:
         return self.folder(run_id) / f"{table}-{part}.parquet"
 
     def parts(self, run_id: str, table: str) -> list[Path]:
+        """The files in the run's own folder. For all of its rows, use `read_parts` or the views."""
         return sorted(self.folder(run_id).glob(f"{table}-*.parquet"))
 
     def read_parts(self, run_id: str, table: str) -> Iterator[pl.DataFrame]:
-        for path in self.parts(run_id, table):
-            with path.open("rb") as file:
-                yield pl.read_parquet(file)
+        """A run's rows, a file at a time, wherever a compaction may put them meanwhile."""
+        self.fetch([run_id])
+        names = {path.name for path in self.parts(run_id, table)}
+        for name in sorted(names | set(self.packs().parts([run_id]).filter(table == TABLE)["name"])):
+            try:
+                yield self._read(run_id, table, name)
+            except FileNotFoundError:
+                self.fetch([run_id])
+                yield self._read(run_id, table, name)
+
+    def _read(self, run_id: str, table: str, name: str) -> pl.DataFrame:
+        path, slot = self.folder(run_id) / name, None
+        for slot, pack in self.packs().parts([run_id]).filter(name=name).select("slot", "pack").rows():
+            if slot == PRUNED:
+                raise InputError(f"Run {run_id} has been pruned. Start a new run.")
+            path = pack_file(self.root, table, pack)
+        try:
+            if slot is None:
+                return pl.read_parquet(path.read_bytes())
+            return pl.scan_parquet(path, glob=False).filter(slot=slot).drop("slot").collect()
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            raise damaged(path) from error
 
     def run_ids(self) -> list[str]:
-        return sorted(name for name in os.listdir(self.root / "runs") if name[0].isdigit())  # noqa: PTH208
+        names = self.bucket.folders("runs") if self.bucket else os.listdir(self.root / "runs")  # noqa: PTH208
+        found = {name for name in names if name[0].isdigit()}
+        self.fetch([])  # Runs move from folders to packs, so the packs are looked at last.
+        if published(self.root):
+            starts = self.packs().parts().filter(TABLE == "starts")
+            found = found.union(starts["run_id"]).difference(starts.filter(slot=PRUNED)["run_id"])
+        return sorted(found)
 
-    def patterns(self, table: str, run_ids: Sequence[str] | None) -> list[str]:
-        """Globs for a table's files: those of the given runs, or of all."""
-        folders = ["*"] if run_ids is None else [_SEED, *map(glob.escape, dict.fromkeys(run_ids))]
-        return [f"{glob.escape(str(self.root))}/runs/{folder}/{table}-*.parquet" for folder in folders]
+    def packs(self) -> Packs:
+        while self._packs is None or self._packs.ids != published(self.root):
+            ids = published(self.root)
+            try:
+                self._packs = Packs(self.root, ids)
+            except FileNotFoundError:
+                if ids == published(self.root):
+                    raise
+        return self._packs
+
+    def fetch(self, run_ids: Sequence[str] | None, *, packed_rows: bool = True) -> None:
+        """Bring these runs, or all, from the bucket, if there is one."""
+        if self.bucket:
+            from backslide.store.mirror import fetch
+
+            fetch(self.bucket, self.root, run_ids, packed_rows=packed_rows)
 
     def write(
         self, run_id: str, table: str, rows: pl.DataFrame | Sequence[Mapping[str, Any]], part: str = ""
@@ -101,6 +182,77 @@ class Store:
                 (pl.col(name) if name in frame.columns else pl.lit(None)).cast(dtype).alias(name)
                 for name, dtype in schema.items()
             )
-        self.folder(run_id).mkdir(parents=True, exist_ok=True)
-        with replacing(self.part(run_id, table, part or new_id())) as draft, draft.open("wb") as file:
-            frame.write_parquet(file, compression="zstd", compression_level=1)
+        if self.bucket and table == "starts":
+            (self.journals / f"{run_id}.ours").touch()
+        self.publish(self.part(run_id, table, part or new_id()), parquet(frame))
+
+    def began_here(self, run_id: str) -> bool:
+        """Whether this machine would hold the run's lock and journal, if it has any."""
+        return self.bucket is None or (self.journals / f"{run_id}.ours").exists()
+
+    def pin(self, run_id: str) -> None:
+        """Keep a run for good, as one that was accepted as a baseline."""
+        self.publish(self.own_folder("pins") / run_id, b"")
+
+    def pinned(self) -> set[str]:
+        return {path.name for path in self.listing("pins") if path.name[0].isdigit()}
+
+    def listing(self, folder: str) -> dict[Path, float]:
+        """The files of one of the store's folders, each with the time when it was written."""
+        if self.bucket:
+            return self.bucket.files(f"{folder}/")
+        found = {}
+        for path in self.root.glob(f"{folder}/*"):
+            with suppress(FileNotFoundError):
+                found[path] = path.stat().st_mtime
+        return found
+
+    def publish(self, path: Path, content: bytes) -> None:
+        # A compaction removes a run's folder once it is empty, perhaps just after it is made here.
+        for last in (False, True):
+            try:
+                with self.publishing(path) as draft:
+                    draft.write_bytes(content)
+                return
+            except FileNotFoundError:
+                if last:
+                    raise
+
+    @contextmanager
+    def publishing(self, path: Path) -> Iterator[Path]:
+        """Yields a path to write. The bucket gets the file first, so the mirror never holds the only copy."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            try:
+                yield draft
+            except OSError as error:
+                error.filename = error.filename or os.fspath(path)
+                raise
+            if self.bucket:
+                self.bucket.upload(draft, path)
+
+    def remove(self, paths: Sequence[Path]) -> None:
+        if self.bucket:
+            self.bucket.delete(paths)
+        for path in paths:
+            path.unlink(missing_ok=True)
+
+    def rename(self, path: Path, name: str) -> None:
+        if self.bucket:
+            self.bucket.upload(path, path.with_name(name))
+            self.bucket.delete([path])
+        path.replace(path.with_name(name))
+
+
+def parquet(frame: pl.DataFrame) -> bytes:
+    """Polars would report a full disk as an error of its own, so it writes to memory."""
+    file = io.BytesIO()
+    frame.write_parquet(file, compression="zstd", compression_level=1)
+    return file.getvalue()
+
+
+def seed_with(path: Path, schema: Mapping[str, pl.DataType]) -> None:
+    """A file with no rows, on this machine alone."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_bytes(parquet(pl.DataFrame(schema=schema)))

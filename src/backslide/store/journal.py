@@ -88,6 +88,17 @@ def claim(store: Store, run_id: str) -> Iterator[None]:
         lock.release()
 
 
+def is_claimed(store: Store, run_id: str) -> bool:
+    """Whether the run is going on this machine."""
+    if not (store.journals / f"{run_id}.lock").exists():
+        return False
+    try:
+        with claim(store, run_id):
+            return False
+    except InputError:
+        return True
+
+
 def recover(store: Store) -> None:
     """Land what killed runs left behind."""
     for run_id in {path.name.partition(".")[0] for path in store.journals.glob("*.jsonl")}:
@@ -102,6 +113,21 @@ def _land(store: Store, journal: Path) -> None:
     """The part is named after the journal, so landing twice stores each result once."""
     run_id, part, _ = journal.name.split(".")
     content = journal.read_bytes()
-    if whole_lines := content[: content.rfind(b"\n") + 1]:
-        store.write(run_id, "results", read_lines(whole_lines), part)
+    whole_lines = content[: content.rfind(b"\n") + 1]
+    try:
+        results = read_lines(whole_lines) if whole_lines else None
+    except pl.exceptions.PolarsError:
+        # Such as after a power cut. A resumed run draws the unreadable samples again.
+        journal.with_suffix(".damaged").write_bytes(content)
+        sound = b"".join(filter(_is_result, whole_lines.splitlines(keepends=True)))
+        results = read_lines(sound) if sound else None
+    if results is not None:
+        store.write(run_id, "results", results, part)
     journal.unlink()
+
+
+def _is_result(line: bytes) -> bool:
+    try:
+        return read_lines(line)["outcome"].count() == 1
+    except pl.exceptions.PolarsError:
+        return False

@@ -81,12 +81,12 @@ def find_run(store: Store, name: str | None, suite: str | None = None) -> str:
     if name in (None, "latest"):
         if run := next(newest_first(store, suite), None):
             return str(run["run_id"])
-        raise InputError(f"The store at {store.root} has no run yet. Make one with `backslide run SUITE.py`.")
+        raise InputError(f"The store at {store.name} has no run yet. Make one with `backslide run SUITE.py`.")
     found = [run_id for run_id in store.run_ids() if run_id.startswith(name) or run_id.endswith(name)]
     if len(found) == 1:
         return found[0]
     problem = f'{len(found)} runs match "{name}"' if found else f'No run matches "{name}"'
     raise InputError(
-        f"{problem} in {store.root}. List them with: "
+        f"{problem} in {store.name}. List them with: "
         'backslide sql "select run_id, suite, verdict from runs order by started_at"'
     )

@@ -3,11 +3,11 @@
 import re
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import polars as pl
@@ -16,21 +16,23 @@ from backslide.atomic import replacing, write_text
 from backslide.errors import InputError
 from backslide.jsontext import fingerprint
 from backslide.store.files import Store
+from backslide.store.packs import damaged, published
 from backslide.store.schema import TABLES
+from backslide.store.sources import quote as quote
+from backslide.store.sources import seed_packs, sources
+
+T = TypeVar("T")
 
 _SQL = Path(__file__).parents[1] / "sql"
 _NOT_NAMES = re.compile(r"--[^\n]*|'[^']*'")
 _USES = re.compile(r"\b(?:from|join)\s+(?:main\.)?((?:raw\.)?\w+)|(\w+)\(", re.IGNORECASE)
+_VANISHED = re.compile(r"No such file|No files found|cannot find the")
+_TRIES = 50
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "enable_external_file_cache": False,
     "temp_directory": str(Path(tempfile.gettempdir()) / "backslide-duckdb"),
 }
-
-
-def quote(text: str) -> str:
-    """Text as an SQL string literal."""
-    return "'" + text.replace("'", "''") + "'"
 
 
 class Views:
@@ -43,9 +45,18 @@ class Views:
         self, store: Store, run_ids: Sequence[str] | None = None, comparison_id: str | None = None
     ) -> None:
         self.store = store
-        self._definitions = _definitions(store, run_ids, comparison_id)
-        self._defined: set[str] = set()
+        self._run_ids, self._comparison_id = run_ids, comparison_id
         self._lock = threading.Lock()
+        self._bind()
+
+    def _bind(self) -> None:
+        """Find where the runs' rows lie now."""
+        self._packs: tuple[int, ...] | None = None
+        while self._packs != (packs := published(self.store.root)):
+            self.store.fetch(self._run_ids)
+            self._packs = packs
+        self._definitions = _definitions(self.store, self._run_ids, self._comparison_id)
+        self._defined: set[str] = set()
         self._database = duckdb.connect(config=_SETTINGS)
         self._database.execute("create schema raw")
 
@@ -53,18 +64,19 @@ class Views:
         return f"view {name} as" in self._definitions.get(name, "")
 
     def rows(self, query: str, *parameters: Any) -> list[dict[str, Any]]:
-        with self._cursor(query) as cursor:
+        def read(cursor: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
             found = cursor.execute(query, parameters).fetchall()
             names = [column[0] for column in cursor.description]
-        return [dict(zip(names, row, strict=True)) for row in found]
+            return [dict(zip(names, row, strict=True)) for row in found]
+
+        return self._answer(query, read)
 
     def column(self, query: str, *parameters: Any) -> list[Any]:
         return [next(iter(row.values())) for row in self.rows(query, *parameters)]
 
     def frame(self, query: str) -> pl.DataFrame:
         """Takes no parameters, which would make DuckDB hold the whole result twice: use `quote`."""
-        with self._cursor(query) as cursor:
-            return pl.DataFrame(cursor.sql(query))
+        return self._answer(query, lambda cursor: pl.DataFrame(cursor.sql(query)))
 
     def connect(self) -> duckdb.DuckDBPyConnection:
         """A connection with every view, for queries that users write."""
@@ -73,42 +85,54 @@ class Views:
                 _define(self._database, name, self._definitions, self._defined, defer=True)
         return self._database.cursor()
 
-    @contextmanager
-    def _cursor(self, query: str) -> Iterator[duckdb.DuckDBPyConnection]:
-        try:
-            with self._lock:
-                for name in _uses(query):
-                    _define(self._database, name, self._definitions, self._defined, defer=True)
-                cursor = self._database.cursor()
-            with cursor:
-                yield cursor
-        except duckdb.Error as error:
-            raise_if_damaged(self.store, error)
-            raise
+    def _answer(self, query: str, read: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
+        """An answer counts only if no compaction moved rows while it was read."""
+        failures: list[str] = []
+        while True:
+            try:
+                with self._lock:
+                    if failures or self._packs != published(self.store.root):
+                        self._bind()
+                    for name in _uses(query):
+                        _define(self._database, name, self._definitions, self._defined, defer=True)
+                    cursor, packs = self._database.cursor(), self._packs
+                with cursor:
+                    answer = read(cursor)
+                if packs == published(self.store.root):
+                    return answer
+            except (duckdb.Error, OSError, pl.exceptions.ComputeError) as error:
+                # Polars raises for DuckDB what goes wrong after the first rows.
+                if not _VANISHED.search(str(error)) or str(error) in failures or len(failures) > _TRIES:
+                    raise_if_damaged(self.store, error)
+                    raise
+                failures.append(str(error))
 
 
-def raise_if_damaged(store: Store, error: duckdb.Error) -> None:
+def raise_if_damaged(store: Store, error: Exception) -> None:
     """Turn a failed query into a message that names the damaged file, if there is one."""
     if isinstance(error, duckdb.ParserException | duckdb.CatalogException):
         return
-    for path in sorted(store.root.glob("runs/*/*.parquet")):
+    for path in sorted([*store.root.glob("runs/*/*.parquet"), *store.root.glob("packs/*.parquet")]):
         try:
-            with path.open("rb") as file:
+            with suppress(FileNotFoundError), path.open("rb") as file:
                 pl.read_parquet(file) if str(path) in str(error) else pl.read_parquet_schema(file)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-            raise InputError(
-                f"{path} is damaged. Restore it from a copy, or move the folder {path.parent.name} "
-                "out of the store to go on without that run."
-            ) from error
+            raise damaged(path) from error
+    if _VANISHED.search(str(error)) and str(store.root) in str(error):
+        for path in store.packs().files():
+            if path.name in str(error) and not path.exists():
+                raise damaged(path) from error
+        raise InputError(f"{store.name} was compacted or moved during the query. Try again.") from error
 
 
-def export(store: Store) -> None:
+def export(store: Store) -> Path:
     """Keep `views.duckdb` current. It holds only definitions, so an analyst who has it open blocks no run."""
+    seed_packs(store)
     definitions = _definitions(store, None, None)
     target, stamp = store.root / "views.duckdb", store.root / "views.stamp"
     wanted = fingerprint(definitions)
-    if target.exists() and stamp.exists() and stamp.read_text() == wanted:
-        return
+    if target.exists() and stamp.exists() and stamp.read_bytes() == wanted.encode():
+        return target
     with replacing(target) as draft, duckdb.connect(draft, config=_SETTINGS) as database:
         database.execute("begin; create schema raw")
         defined: set[str] = set()
@@ -116,6 +140,7 @@ def export(store: Store) -> None:
             _define(database, name, definitions, defined, defer=False)
         database.execute("commit")
     write_text(stamp, wanted)
+    return target
 
 
 def _define(
@@ -142,17 +167,12 @@ def _uses(statement: str) -> list[str]:
 
 
 def _definitions(store: Store, run_ids: Sequence[str] | None, comparison_id: str | None) -> dict[str, str]:
-    sources = {}
-    for table, schema in TABLES.items():
-        patterns = ", ".join(map(quote, store.patterns(table, run_ids)))
-        options = "hive_partitioning = false" + ("" if run_ids is None else ", allow_empty = true")
-        only = (
-            comparison_id and "comparison_id" in schema and f" where comparison_id = {quote(comparison_id)}"
-        )
-        sources[f"raw.{table}"] = f"create view raw.{table} as from read_parquet([{patterns}], {options})" + (
-            only or ""
-        )
-    return sources | _files()
+    tables = {}
+    for table, query in sources(store, run_ids).items():
+        if comparison_id and "comparison_id" in TABLES[table]:
+            query = f"from ({query}) where comparison_id = {quote(comparison_id)}"
+        tables[f"raw.{table}"] = f"create view raw.{table} as {query}"
+    return tables | _files()
 
 
 @cache

@@ -1,0 +1,80 @@
+"""The SQL of the stored tables: which files each one reads, so that every row is seen once (see packs.py)."""
+
+import glob
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from backslide.store.files import SEED_RUN, Store, seed_with
+from backslide.store.packs import PARTS, PRUNED, SEED, TABLE, pack_file, published
+from backslide.store.schema import TABLES
+
+
+def quote(text: str) -> str:
+    """Text as an SQL string literal."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def seed_packs(store: Store) -> None:
+    """Views that are defined after this stay right through every later compaction."""
+    schemas = {table: {**schema, "slot": pl.Int64()} for table, schema in TABLES.items()}
+    for table, schema in (schemas | {"parts": PARTS}).items():
+        if not (seed := pack_file(store.root, table, SEED)).exists():
+            store.own_folder("packs")
+            seed_with(seed, schema)
+
+
+def sources(store: Store, run_ids: Sequence[str] | None) -> dict[str, str]:
+    """A query for each table, over the given runs or over all."""
+    root = glob.escape(str(store.root))
+    if run_ids is None and (published(store.root) or pack_file(store.root, "parts", SEED).exists()):
+        seed_packs(store)
+        return {table: _whole(root, table) for table in TABLES}
+    folders = ["*"] if run_ids is None else [SEED_RUN, *map(glob.escape, dict.fromkeys(run_ids))]
+    packed: dict[str, list[tuple[str, str, int, int]]] = {table: [] for table in TABLES}
+    if published(store.root):
+        for table, *part in (
+            store.packs().parts(run_ids).select(TABLE, "run_id", "name", "slot", "pack").rows()
+        ):
+            packed[table].append(tuple(part))
+    return {table: _chosen(root, table, folders, packed[table]) for table in TABLES}
+
+
+def _whole(root: str, table: str) -> str:
+    return f"""
+        with parts as materialized (
+            select run_id, name, max(slot) as slot
+            from {_read([f"{root}/packs/parts-*.parquet"])}
+            where name like '{table}-%'
+            group by run_id, name
+        )
+        select * exclude (filename)
+        from {_read([f"{root}/runs/*/{table}-*.parquet"], "filename")} as loose
+        anti join parts on loose.run_id = parts.run_id and parse_filename(filename) = name
+        union all
+        select * exclude (slot)
+        from {_read([f"{root}/packs/{table}-*.parquet"])} semi join parts using (slot)
+    """
+
+
+def _chosen(root: str, table: str, folders: list[str], packed: list[tuple[str, str, int, int]]) -> str:
+    """As `_whole`, with the lists of the packs already looked up."""
+    loose = [f"{root}/runs/{folder}/{table}-*.parquet" for folder in folders]
+    if not packed:
+        return f"from {_read(loose, 'allow_empty')}"
+    replaced = ", ".join(quote(f"{run_id}/{name}") for run_id, name, _, _ in packed)
+    query = (
+        f"select * exclude (filename) from {_read(loose, 'allow_empty', 'filename')} "
+        f"where run_id || '/' || parse_filename(filename) not in ({replaced})"
+    )
+    if kept := {slot: pack for _, _, slot, pack in packed if slot != PRUNED}:
+        files = _read(f"{root}/packs/{table}-{pack}.parquet" for pack in sorted(set(kept.values())))
+        query += (
+            f" union all select * exclude (slot) from {files} where slot in ({', '.join(map(str, kept))})"
+        )
+    return query
+
+
+def _read(patterns: Iterable[str], *flags: str) -> str:
+    options = "".join(f", {flag} = true" for flag in flags)
+    return f"read_parquet([{', '.join(map(quote, patterns))}], hive_partitioning = false{options})"
