@@ -1,6 +1,6 @@
 """The evaluate flow: stage the cases, sample them in shards, land the results, compare, and report."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
@@ -31,11 +31,23 @@ def evaluate(suite: Suite, options: Options, host: Host | None = None) -> Report
     )
 
 
-def evaluate_with(steps: Steps, suite: Suite, options: Options, host: Host | None = None) -> Report:
-    """The steps, in their order. Other flows call this to make a run one of their own steps."""
+def evaluate_with(
+    steps: Steps,
+    suite: Suite,
+    options: Options,
+    host: Host | None = None,
+    first: Callable[[Steps, Run, Sampler], None] | None = None,
+) -> Report:
+    """The steps, in their order. Other flows call this to make a run one of their own steps.
+
+    `first` may draw some of the run's samples ahead of the rest, within the same budget.
+    """
     with ExitStack() as cleanup:
+        sampler_of = _here_or_on_workers(suite, options, cleanup)
         run = steps.call(stage, suite, options, cleanup)
-        with exporting(run.store), _ended_if_interrupted(run), Sampler(run, host) as sampler:
+        with exporting(run.store), _ended_if_interrupted(run), sampler_of(run, host) as sampler:
+            if first:
+                first(steps, run, sampler)
             steps.map(sample_shard, run.shards(), sampler)
             steps.call(land, sampler)
             snapshot = steps.call(summarize, run, retries=1)
@@ -47,6 +59,18 @@ def evaluate_with(steps: Steps, suite: Suite, options: Options, host: Host | Non
     return report
 
 
+def _here_or_on_workers(
+    suite: Suite, options: Options, cleanup: ExitStack
+) -> Callable[[Run, Host | None], Sampler]:
+    if options.dask is None:
+        return Sampler
+    from backslide.flows.dask import dask_workers
+    from backslide.tasks.dispatch import Dispatcher
+
+    workers = cleanup.enter_context(dask_workers(options.dask, suite, direct=options.direct))
+    return lambda run, host: Dispatcher(run, host, workers)
+
+
 def _regraded_baseline(steps: Steps, run: Run, sampler: Sampler, host: Host | None) -> Snapshot | None:
     """The baseline's stored outputs under today's judges, or the baseline as it is if that cannot be had."""
     given = run.options
@@ -54,6 +78,7 @@ def _regraded_baseline(steps: Steps, run: Run, sampler: Sampler, host: Host | No
         store=given.store,
         selection=given.selection,
         direct=given.direct,
+        dask=given.dask,
         offline=given.offline,
         budget=given.budget and max(0.0, given.budget - sampler.billed_usd),
         max_calls=given.max_calls,
