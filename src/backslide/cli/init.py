@@ -2,18 +2,45 @@
 
 import shlex
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from backslide.cli.output import Json, StoreDir, emit, say
-from backslide.starter import write_starter
 
 
-def init(folder: Path = Path(), /, *, json: Json = False, store: StoreDir = None) -> None:
-    """Write a starter project that runs as it is, with no key."""
-    files = write_starter(folder)
+def init(
+    folder: Path = Path(),
+    /,
+    *,
+    source: str | None = None,
+    bare: Annotated[bool, Parameter(show_default=False)] = False,
+    json: Json = False,
+    store: StoreDir = None,
+) -> None:
+    """Write a starter project that runs as it is, with GitHub workflows and a prefect.yaml.
+
+    Parameters
+    ----------
+    folder
+        Where the project goes. The workflows go to the top of its git work tree.
+    source
+        Where the workflows get Backslide: a git URL, with @REF or without, or a folder of your repository.
+        By default, the git URL that this copy was installed from.
+    bare
+        Write no workflows and no prefect.yaml.
+    """
+    from backslide.starter import write_starter
+
+    starter = write_starter(folder, source, bare=bare)
     if json:
-        emit({"files": files})
+        emit(starter)
         return
-    suite = shlex.quote(str(folder / "suite.py"))
-    say(f"Wrote {', '.join(map(str, files))}.\n\nNext")
-    say(f"  backslide run {suite}\n  backslide accept {suite}")
+    say("Wrote")
+    for path in starter.files:
+        say(f"  {path}" + "  # put Backslide's git URL at PLACEHOLDER" * (path in starter.placeholders))
+    if starter.kept:
+        say(f"Left as they were: {', '.join(map(str, starter.kept))}.")
+    suite = shlex.quote(str(folder.expanduser() / "suite.py"))
+    say(f"\nNext\n  backslide run {suite}\n  backslide accept {suite}")
     say("Then delete the billing line from prompt.txt, and run it again.")

@@ -7,8 +7,7 @@ from collections import defaultdict
 from typing import Any
 
 from backslide.report import Report
-from backslide.reports.samples import fields
-from backslide.store.views import Views
+from backslide.reports.samples import Earlier, fields
 
 MOST_CASES, MOST_SAMPLES = 20_000, 80_000
 DETAILED_CASES = 300
@@ -73,13 +72,12 @@ class _Texts:
         return self.numbers.setdefault(text, len(self.numbers))
 
 
-def pack(report: Report, both: Views) -> dict[str, Any]:
-    """`texts`, and `cases` that refer to them by number; report.js names the places in each list."""
-    summary = report.to_dict()
+def pack(report: Report, earlier: Earlier) -> dict[str, Any]:
+    """`texts`, and `cases` that refer to them by number; cases.js names the places in each list."""
     cases = _ranked(report)
     counts = {
         row["case_id"]: row["drawn"]
-        for row in both.rows("select case_id, count(*) as drawn from samples group by case_id")
+        for row in earlier.views.rows("select case_id, count(*) as drawn from samples group by case_id")
     }
     listed, room = [], MOST_SAMPLES
     for case in cases[:MOST_CASES]:
@@ -94,12 +92,12 @@ def pack(report: Report, both: Views) -> dict[str, Any]:
         most = min(10_000, max(_SHORTEST, _CHARACTERS // max(1, drawn) // 10 * 10))
         limits.append(most)
         samples = defaultdict(list)
-        for sample in both.rows(_SAMPLES, ids, report.run_id, most, detailed, 20 if detailed else 3):
+        for sample in earlier.views.rows(_SAMPLES, ids, report.run_id, most, detailed, 20 if detailed else 3):
             samples[sample["run_id"], sample["case_id"], sample["case_hash"]].append(sample)
         for case in part:
             now, before = (
                 [_sample(sample, text) for sample in samples[run_id, case["case_id"], case["case_hash"]]]
-                for run_id in (report.run_id, summary["baseline_run_id"])
+                for run_id in (report.run_id, earlier.run_id)
             )
             packed.append(_case(case, text, most) | {"now": now, "before": before})
     return {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from backslide.report import Report
 from backslide.reports import layout, wording
-from backslide.reports.samples import flip_outputs
+from backslide.reports.samples import find_earlier, flip_outputs
 from backslide.reports.wording import Summary, inert, one_line, percent, plural
 
 # GitHub takes 65,536 characters. The rest is left for what the Action adds.
@@ -40,7 +40,12 @@ def render(report: Report, *, include_text: bool = False, since: str | None = No
         from backslide.reports.baseline_edits import baseline_edits
 
         review += baseline_edits(Path(summary["suite_file"]).parent, since)
-    outputs = flip_outputs(report, wording.worse_flips(summary)[:10]) if include_text else []
+    outputs = []
+    if include_text:
+        earlier = find_earlier(report)
+        outputs = flip_outputs(report, earlier, wording.worse_flips(summary)[:10])
+        told = [{"message": earlier.note, "diff": None}] if earlier.note else []
+        summary = summary | {"changes": earlier.changes + told}
     for most in (25, 12, 6, 3, 1):
         text = "\n\n".join(_blocks(summary, review, outputs, include_text, most)) + "\n"
         if len(text.encode()) <= MOST_BYTES:
@@ -111,7 +116,7 @@ def _changes(summary: Summary, include_text: bool, most: int) -> Iterator[str]:
         for lines in diffs:
             yield _diff(lines, 2 * most)
     elif diffs:
-        yield "The HTML report has the text of the change, and the outputs."
+        yield "The text of the change, and the outputs, are in the HTML report."
 
 
 def _flips(flips: list[Summary], reasons: bool, most: int) -> Iterator[str]:
@@ -131,8 +136,6 @@ def _flips(flips: list[Summary], reasons: bool, most: int) -> Iterator[str]:
 
 def _outputs(flip: Summary) -> str:
     lines = [f"  {line}" for line in flip["input"].splitlines()[:10]]
-    if flip["before"] is None:
-        lines.append("# The baseline's output is not in this store.")
     for sign, text in (("-", flip["before"]), ("+", flip["now"])):
         lines += [f"{sign} {line}" for line in (text or "").splitlines()[:15]]
     return _diff(lines, 50)

@@ -5,12 +5,21 @@ function unpack([number, secondLook, outcome, output, error, latency, cost, grad
   return { number, secondLook, outcome, output: text(output), error: text(error), latency, cost, grades, calls, callCount };
 }
 
+const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
+const wordsOf = (whole) => Array.from(segmenter.segment(whole), (word) => word.segment);
+
 /** Both texts as nodes, with the words that differ marked. Texts with little in common stay unmarked. */
 function marked(before, now) {
-  const parts = before != null && now != null && Diff.diffWordsWithSpace(before, now, { timeout: 300 });
+  const found = before != null && now != null && Diff.diffArrays(wordsOf(before), wordsOf(now), { timeout: 500 });
+  const parts = found && found.map((part) => ({ ...part, value: part.value.join("") }));
   const shared = parts && parts.reduce((sum, part) => sum + (part.added || part.removed ? 0 : part.value.trim().length), 0);
   if (!parts || shared < 0.3 * Math.min(before.length, now.length)) return [[before], [now]];
-  const side = (own, other, tag) => parts.filter((part) => !part[other]).map((part) => (part[own] ? make(tag, part.value) : part.value));
+  function side(own, other, tag) {
+    const kept = parts.filter((part) => !part[other]);
+    // A space between two changed words is marked with them, so that a phrase reads as one change.
+    const between = (place) => kept[place].value === " " && kept[place - 1]?.[own] && kept[place + 1]?.[own];
+    return kept.map((part, place) => (part[own] || between(place) ? make(tag, part.value) : part.value));
+  }
   return [side("removed", "added", "del"), side("added", "removed", "ins")];
 }
 
@@ -74,7 +83,7 @@ function comparison(item) {
     const outputs = marked(...sides.map((side) => side.shown?.output));
     sides.forEach((side, place) => {
       side.buttons.forEach((button, index) => (button.ariaPressed = side.samples[index] === side.shown));
-      const missing = make("p.note", place ? "This case was not sampled." : "The baseline's outputs are not in this store.");
+      const missing = make("p.note", place ? "This case was not sampled." : "The baseline's outputs for this case are not in this store.");
       side.body.replaceChildren(...make("div", side.shown ? sampleParts(side.shown, outputs[place]) : missing).childNodes);
     });
   }

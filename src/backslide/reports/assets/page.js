@@ -61,11 +61,11 @@ const axis = (settings) => ({
 
 /** A chart that follows its parent's width and the colour scheme. */
 function chart(parent, label, settings, series) {
-  const plot = new uPlot({ width: 300, cursor: { y: false, drag: { x: false } }, ...settings }, series, parent);
+  const plot = new uPlot({ width: 300, cursor: { y: false, drag: { x: false }, points: { show: false } }, ...settings }, series, parent);
   Object.assign(plot.ctx.canvas, { role: "img", ariaLabel: label });
   const resize = () => plot.setSize({ width: parent.clientWidth, height: settings.height });
   new ResizeObserver(() => parent.isConnected && requestAnimationFrame(resize)).observe(parent);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw());
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => parent.isConnected && plot.redraw());
   return plot;
 }
 

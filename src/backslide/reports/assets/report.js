@@ -95,13 +95,13 @@ function drawSpread(parent) {
   const edge = (place) => (place in spread.edges ? format(spread.edges[place]) : "");
   chart(parent, "The share of samples in each range", {
     height: 160,
-    scales: { x: { time: false, range: [-0.6, spread.edges.length - 0.4] }, y: { range: (_, low, high) => [0, high] } },
+    scales: { x: { time: false, range: [0, spread.edges.length] }, y: { range: (_, low, high) => [0, high] } },
     axes: [
       axis({ size: 26, space: 64, incrs: [1, 2, 3, 4, 5, 10], grid: { show: false }, values: (_, places) => places.map(edge) }),
       axis({ size: 44, values: (_, shares) => shares.map(percent) }),
     ],
-    series: [{ label: "Share of samples", value: (_, place) => (place == null ? "" : `from ${edge(place)}`) }, ...series],
-  }, [spread.edges.map((_, place) => place), ...sides.map(([, shares]) => shares)]);
+    series: [{ label: "Share of samples", value: (_, place) => (place == null ? "" : `from ${edge(place - 0.5)}`) }, ...series],
+  }, [spread.edges.map((_, place) => place + 0.5), ...sides.map(([, shares]) => shares)]);
 }
 
 startFilters();

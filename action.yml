@@ -1,0 +1,102 @@
+name: Backslide
+description: Run an evaluation suite, report on the pull request, and fail on a regression.
+
+inputs:
+  suite:
+    description: The suite's file, from the root of the repository.
+    required: true
+  command:
+    description: run, or nightly.
+    default: run
+  args:
+    description: More options for the command, split at spaces, such as --smoke --budget 2.
+    default: ""
+  name:
+    description: Names the comment, the artifact and the cache. Give each suite its own.
+    default: backslide
+  include-text:
+    description: Let the comment quote prompts, outputs, reasons and errors.
+    default: "false"
+  install:
+    description: Install this copy of Backslide with pip. Turn it off if the job has installed one.
+    default: "true"
+
+outputs:
+  exit-code:
+    description: 0 pass, 1 regression, 2 bad input, 3 could not tell.
+    value: ${{ steps.run.outputs.exit-code }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install Backslide
+      if: inputs.install == 'true'
+      shell: bash
+      run: python -m pip install --quiet "$GITHUB_ACTION_PATH"
+
+    - name: Restore the recordings and earlier runs
+      uses: actions/cache/restore@v5
+      with:
+        path: .backslide
+        key: ${{ inputs.name }}--${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: ${{ inputs.name }}--
+
+    # Inputs reach the script through the environment, so that none is ever read as shell.
+    - name: Run the suite
+      id: run
+      shell: bash
+      env:
+        SUITE: ${{ inputs.suite }}
+        COMMAND: ${{ inputs.command }}
+        ARGS: ${{ inputs.args }}
+        INCLUDE_TEXT: ${{ inputs.include-text }}
+        NO_SECRETS: ${{ github.event_name == 'pull_request' && (github.event.pull_request.head.repo.full_name != github.repository || github.secret_source == 'Dependabot') }}
+        REPORTS: ${{ runner.temp }}/${{ inputs.name }}-reports
+      run: |
+        read -r -d '' -a options <<< "$ARGS" || true
+        options+=(--store .backslide --html "$REPORTS/report.html")
+        options+=(--markdown "$REPORTS/comment.md" --junit "$REPORTS/junit.xml")
+        if [ -z "${PREFECT_API_URL:-}" ]; then options+=(--direct); fi
+        if [ "$INCLUDE_TEXT" = true ]; then options+=(--include-text); fi
+        # A pull request is checked out as a merge, whose first parent is the base branch.
+        if [ "$GITHUB_EVENT_NAME" = pull_request ]; then options+=(--since 'HEAD^1'); fi
+        if [ "$NO_SECRETS" = true ]; then
+          echo "This pull request gets no secrets, so only recorded model calls are replayed."
+          options+=(--offline)
+        fi
+        code=0
+        backslide "$COMMAND" "$SUITE" "${options[@]}" || code=$?
+        echo "exit-code=$code" >> "$GITHUB_OUTPUT"
+
+    # Also after a cancelled run: its model calls have been paid for.
+    - name: Save the recordings
+      if: always() && steps.run.outcome != 'skipped'
+      uses: actions/cache/save@v5
+      with:
+        path: .backslide
+        key: ${{ inputs.name }}--${{ github.run_id }}-${{ github.run_attempt }}
+
+    - name: Upload the reports
+      id: upload
+      uses: actions/upload-artifact@v6
+      with:
+        name: ${{ inputs.name }}-report
+        path: ${{ runner.temp }}/${{ inputs.name }}-reports
+        if-no-files-found: ignore
+        overwrite: true
+
+    - name: Comment on the pull request
+      if: ${{ !cancelled() && github.event_name == 'pull_request' }}
+      shell: bash
+      env:
+        GITHUB_TOKEN: ${{ github.token }}
+        NAME: ${{ inputs.name }}
+        COMMENT_FILE: ${{ runner.temp }}/${{ inputs.name }}-reports/comment.md
+        REPORT_URL: ${{ steps.upload.outputs.artifact-url }}
+      run: python -P -m backslide.reports.github
+
+    - name: Give the verdict
+      shell: bash
+      env:
+        CODE: ${{ steps.run.outputs.exit-code }}
+      run: exit "$CODE"

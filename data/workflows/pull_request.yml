@@ -1,0 +1,17 @@
+# The smoke suite on each pull request, with one comment that is kept up to date.
+name: [[ name ]]
+
+# Never pull_request_target: it would run a fork's code with this repository's secrets.
+on: pull_request
+
+permissions:
+  contents: read
+  pull-requests: write
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+[% with minutes = 30, inputs = {"args": "--smoke"} %]
+[% include "job.yml" %]
+[% endwith %]

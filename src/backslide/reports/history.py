@@ -1,0 +1,114 @@
+"""A suite's runs over commits, as figures and as one page."""
+
+from collections import defaultdict
+from itertools import islice, pairwise
+from typing import Any
+
+from backslide.errors import InputError
+from backslide.reports.templating import page
+from backslide.store.files import Store
+from backslide.store.runs import newest_first
+from backslide.store.views import Views
+
+MOST_RUNS = 1000
+_MOST_CELLS = 500_000
+_FIGURES = '"cases", pass_rate, pass_low, pass_high, cost_mean_usd, latency_p50_ms, latency_p95_ms'
+_ABOUT = ("run_id", "git_commit", "git_dirty", "trigger", "verdict", "is_full")
+_CATEGORIES = f"""
+    with blocked as (
+        select distinct run_id, category, true as regressed
+        from findings join runs using (run_id)
+        where findings.status = 'regressed' and findings.baseline_run_id is not distinct from runs.baseline_run_id
+    )
+    select run_id, category, {_FIGURES}, coalesce(regressed, false) as regressed
+    from history left join blocked using (run_id, category)
+    order by category
+"""
+# Cases come in the order of their cumulative sum (Page 1954), which a lasting shift raises and flakiness does not.
+_CASES = """
+    with centred as (
+        select *, pass_rate - avg(pass_rate) over (partition by case_id) as excess from case_history
+    ),
+    summed as (
+        select *, abs(sum(excess) over (partition by case_id order by started_at)) as shift from centred
+    )
+    select
+        case_id, arg_max(category, started_at) as category,
+        coalesce(min(pass_rate) < max(pass_rate), false) as moved,
+        list((list_position($1, run_id), passes, scored, case_hash) order by started_at) as results,
+        count(*) over () as total
+    from summed
+    group by case_id
+    order by round(max(shift), 9) desc, avg(pass_rate), case_id
+    limit $2
+"""
+
+
+def gather(
+    store: Store, suite: str | None = None, *, last: int = 60, partial: bool = False
+) -> dict[str, Any]:
+    """The latest complete runs of a suite (by default the latest run's), oldest first. Variants are left out.
+
+    So are runs of some of the cases, unless `partial`: their rates are not comparable with the others'.
+    """
+    if not 1 <= last <= MOST_RUNS:
+        raise InputError(f"--last must be from 1 to {MOST_RUNS:,}, not {last}.")
+    suite = suite or next((run["suite"] for run in newest_first(store)), None)
+    wanted = (
+        run
+        for run in newest_first(store, suite)
+        if run["status"] == "complete" and not run["variant"] and (partial or run["is_full"])
+    )
+    found = list(islice(wanted, last))[::-1]
+    if not found:
+        names = ", ".join(sorted({run["suite"] for run in newest_first(store)})) or "none"
+        raise InputError(
+            f'The store at {store.root} has no complete{"" if partial else ", full"} run of "{suite or "any suite"}". '
+            f"Its suites: {names}.{'' if partial else ' Add --partial to count smoke runs and other selections.'}"
+        )
+    views = Views(store, [run["run_id"] for run in found])
+    totals = _by_run(views, f"select run_id, {_FIGURES} from run_metrics")
+    categories = _by_run(views, _CATEGORIES)
+    models = _by_run(views, "select distinct run_id, role, model, served_model from models order by all")
+    runs = [
+        {name: run[name] for name in _ABOUT}
+        | {"started_at": run["started_at"].isoformat(timespec="seconds") + "Z"}
+        | totals[run["run_id"]][0]
+        | {"categories": categories[run["run_id"]], "models": models[run["run_id"]], "model_changes": []}
+        for run in found
+    ]
+    for role in ("task", "judge"):
+        served = [(run, names) for run in runs if (names := _served(run, role))]
+        for (_, before), (run, now) in pairwise(served):
+            if before != now:
+                run["model_changes"].append(f"The {role}'s model: {before} → {now}")
+    return {"suite": suite, "runs": runs}
+
+
+def render(store: Store, history: dict[str, Any]) -> str:
+    ids = [run["run_id"] for run in history["runs"]]
+    rows = Views(store, ids).rows(_CASES, ids, _MOST_CELLS // len(ids))
+    cases = []
+    for row in rows:
+        # For each run: passes, scored samples, and whether the case was edited since the run before.
+        cells: list[tuple[int, int, int] | None] = [None] * len(ids)
+        known = row["results"][0][3]
+        for place, passes, scored, content in row["results"]:
+            cells[place - 1], known = (passes, scored, int(content != known)), content
+        cases.append(
+            {"id": row["case_id"], "category": row["category"], "moved": row["moved"], "cells": cells}
+        )
+    unlisted = rows[0]["total"] - len(rows) if rows else 0
+    return page("history.html", ["history.js"], history | {"cases": cases}, unlisted=unlisted, **history)
+
+
+def _by_run(views: Views, query: str) -> dict[str, list[dict[str, Any]]]:
+    grouped = defaultdict(list)
+    for row in views.rows(query):
+        grouped[row.pop("run_id")].append(row)
+    return grouped
+
+
+def _served(run: dict[str, Any], role: str) -> str:
+    names = {model["served_model"] or model["model"] for model in run["models"] if model["role"] == role}
+    return ", ".join(sorted(filter(None, names)))
