@@ -85,6 +85,7 @@ def accept(
     if reason:
         result.notes.append("The reason is kept in the file.")
     header = BaselineFile.header_of(snapshot) | ({"reason": reason} if reason else {})
+    store.pin(run_id)
     BaselineFile(header, lines).write(path)
     result.cases = len(lines)
     result.notes += _unsteady(snapshot, lines)
@@ -116,6 +117,7 @@ def accept_cases(
             file.lines[line["case"]] = line | {"run_id": run_id, "reason": reason}
         before, after = (side[0]["outcomes"] if side else "none" for side in (old, new))
         notes.append(f"{case_id}: {before} -> {after}")
+    store.pin(run_id)
     file.write(path)
     depth = min(len(line["outcomes"]) for line in lines.values())
     return Accepted(path, run_id, len(case_ids), depth, notes)

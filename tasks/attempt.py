@@ -84,17 +84,18 @@ class Attempt:
     def expire(self) -> None:
         self.over = True
         message = f"Timed out after {self.sampler.suite.timeout:g} s"
-        # A task that made call after call until its time ran out is at fault itself.
-        answered_s = sum(call.latency_ms or 0 for call in self.scope.calls if call.error is None) / 1000
-        stalled = self.scope.stalled and answered_s < self.sampler.suite.timeout / 2
         if self.grading:
             record_error(self.grading, f"{message}. The suite's `timeout` sets the limit.", self.grades)
         else:
             self._measure(monotonic())
-            if stalled:
+            if self.scope.stalled:
                 self.scope.provider_error = f"{message}, waiting for the provider's reply."
             self._fail(f"{message}. The suite's `timeout` sets the limit.")
         self.finish()
+
+    def cancel(self) -> None:
+        self.over = True
+        self.scope.close()
 
     def finish(self) -> None:
         self.scope.close(finished=not self.over)
@@ -142,8 +143,6 @@ class Attempt:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            if self.over:
-                raise
             failure = describe_error(error)
         if self.over:
             return None
@@ -195,9 +194,9 @@ class Attempt:
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
-                if self.over:
-                    raise
                 problem = scope.provider_error or describe_error(error)
+            if self.over:
+                return
             if problem:
                 scope.provider_error = None
                 record_error(bound, problem, self.grades)

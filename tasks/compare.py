@@ -106,7 +106,7 @@ class Comparison:
                 f"or another version of its model judged. {why}Accept a run to settle that."
             )
             return [Finding("grader", "undecided", message)]
-        if pairs.filter(pairing="paired").is_empty() and pairs["baseline_category"].drop_nulls().is_empty():
+        if pairs["baseline_category"].drop_nulls().is_empty() and not pairs["bug"].all():
             return [
                 Finding(
                     "pairing", "undecided", "The baseline has none of these cases. Accept a run that has."
@@ -130,11 +130,16 @@ def compare_stored(store: Store, baseline_name: str, run_name: str) -> Report:
         comparison.doubts.append(unfinished(run["message"]))
     own = views.rows(
         "select baseline_run_id, second_look, "
-        "list_filter(answers, lambda item: item.kind = 'judge') as doubts "
+        "list_filter(answers, lambda item: item.kind in ('judge', 'pairwise')) as doubts "
         "from raw.comparisons where run_id = ? and own order by compared_at desc limit 1",
         run_id,
     )
-    comparison.doubts += [Finding(**finding) for row in own for finding in row["doubts"]]
+    comparison.doubts += [
+        Finding(**finding)
+        for row in own
+        for finding in row["doubts"]
+        if finding["kind"] == "judge" or row["baseline_run_id"] == baseline.run_id
+    ]
     # The second look was drawn where this baseline made it necessary, so it is evidence against no other.
     looked = any(row["second_look"] and row["baseline_run_id"] == baseline.run_id for row in own)
     draw = _served_from(evidence_of(views, run_id, "second_look")) if looked else None

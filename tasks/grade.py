@@ -87,6 +87,7 @@ class Grading:
             with_checks = dataset.frame["expect"].str.contains('"checks"', literal=True)
             rows = [row for row in rows if with_checks[row]] if with_checks.any() else []
         problems, checked = [], bool(self.graders)
+        told: set[str] = set()  # A cause that repeats is given without its advice.
         for start in range(0, len(rows), 5000):
             piece = rows[start : start + 5000]
             for row, case in zip(piece, dataset.cases(piece), strict=True):
@@ -96,7 +97,11 @@ class Grading:
                         if bound.grader.validate:
                             bound.grader.validate(case)
                 except InputError as error:
-                    problems.append(f"{dataset.where(row)}: {error}")
+                    cause = str(error)
+                    problems.append(
+                        f"{dataset.where(row)}: {cause.partition('. ')[0] if cause in told else cause}"
+                    )
+                    told.add(cause)
         if problems:
             more = [f"... and {len(problems) - _MOST_PROBLEMS:,} more."] * (len(problems) > _MOST_PROBLEMS)
             raise InputError("\n".join([*problems[:_MOST_PROBLEMS], *more, "No model was called."]))

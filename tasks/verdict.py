@@ -53,10 +53,14 @@ def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
 def _weigh_judges(run: Run, comparison: Comparison) -> None:
     from backslide.calibration.status import judge_statuses
     from backslide.graders.advice import about
+    from backslide.tasks.pairwise import weigh_pairwise
 
     snapshot = comparison.run
     judges = [bound.grader for bound in run.grading.graders if bound.grader.model]
     run.notes += about(judges, [row["model"] for row in snapshot.models if row["role"] == "task"])
+    notes, found = weigh_pairwise(run.views, run.run_id, judges, run.gate, run.baseline is not None)
+    run.notes += notes
+    comparison.doubts += found
     rows = run.views.rows(
         "select source, avg(pass_rate) as rate, count(pass_rate) as size from ("
         "select source, case_id, avg(passed::int) as pass_rate from ("

@@ -62,7 +62,7 @@ class Grader:
     #: It never waits or runs users' code, so it may run on the event loop.
     quick: bool = False
     #: Called on each case before any model call; raises InputError if the case cannot be graded.
-    validate: Callable[[Case], None] | None = field(default=None, repr=False)
+    validate: Callable[[Case], object] | None = field(default=None, repr=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -93,6 +93,11 @@ class Report:
 
         return render(self)
 
+    def _repr_html_(self) -> str:
+        from backslide.reports.notebook import render
+
+        return render(self)
+
     def __str__(self) -> str:
         from backslide.reports.terminal import plain_text
 

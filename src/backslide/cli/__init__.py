@@ -19,6 +19,7 @@ app = App(
     help_epilogue="Exit codes: 0 pass, 1 regression, 2 bad input or usage, 3 could not tell.",
     version=__version__,
     default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
 # Each is the function of its name, in the module of its name.
@@ -38,6 +39,7 @@ COMMANDS = {
     "regrade": "Grade stored outputs with today's graders.",
     "label": "Label outputs by hand, to check a judge against.",
     "calibrate": "Measure a judge against labels.",
+    "answers": "Grade answers that people wrote, as a human baseline.",
     "cache": "Inspect and prune the recorded model calls.",
     "serve": "Run nightly, and when a provider's model changes.",
     "nightly": "Make one nightly run now.",

@@ -1,9 +1,11 @@
 """`backslide compare`."""
 
-from backslide.cli.output import Json, StoreDir, present
+from backslide.cli.output import Json, ReportFiles, StoreDir, present
 
 
-def compare(baseline: str, run: str, /, *, json: Json = False, store: StoreDir = None) -> int:
+def compare(
+    baseline: str, run: str, /, *, outputs: ReportFiles = None, json: Json = False, store: StoreDir = None
+) -> int:
     """Compare two runs on their stored samples. No model is called.
 
     Parameters
@@ -16,4 +18,6 @@ def compare(baseline: str, run: str, /, *, json: Json = False, store: StoreDir =
     from backslide.store.runs import open_store
     from backslide.tasks.compare import compare_stored
 
-    return present(compare_stored(open_store(store), baseline, run), json)
+    if outputs:
+        outputs.check()
+    return present(compare_stored(open_store(store), baseline, run), json, outputs)

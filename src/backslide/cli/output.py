@@ -12,6 +12,7 @@ import orjson
 from cyclopts import Parameter
 
 from backslide.jsontext import to_json
+from backslide.reports.files import Outputs
 from backslide.reports.wording import inert
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ Json = Annotated[bool, Parameter(help="Print only JSON on standard output.", sho
 StoreDir = Annotated[str | None, Parameter(help="The store. By default BACKSLIDE_STORE, or .backslide.")]
 SuiteFile = Annotated[Path, Parameter(help="The Python file that makes the suite.")]
 Direct = Annotated[bool, Parameter(help="Run the same steps without Prefect.", show_default=False)]
+ReportFiles = Annotated[Outputs | None, Parameter(name="*")]
 
 _json_stream: TextIO | None = None
 
@@ -54,12 +56,14 @@ def fail(message: str, code: int, arguments: Sequence[str]) -> int:
     return code
 
 
-def present(report: Report, json: bool) -> int:
-    """Print a report, and give its exit code."""
+def present(report: Report, json: bool, outputs: Outputs | None = None) -> int:
+    """Print a report, write its files, and give its exit code."""
     if json:
         emit(report.to_dict())
     else:
         from backslide.reports.terminal import new_console, show
 
         show(report, new_console())
+    if outputs:
+        outputs.write(report)
     return report.exit_code

@@ -1,6 +1,6 @@
 """`backslide regrade`."""
 
-from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, present
+from backslide.cli.output import Direct, Json, ReportFiles, StoreDir, SuiteFile, present
 from backslide.cli.run import run_with_progress
 from backslide.options import Options
 
@@ -13,6 +13,7 @@ def regrade(
     baseline: str | None = None,
     holdout: bool = False,
     direct: Direct = False,
+    outputs: ReportFiles = None,
     json: Json = False,
     store: StoreDir = None,
 ) -> int:
@@ -29,5 +30,7 @@ def regrade(
     """
     from backslide.suite_file import load_suite
 
+    if outputs:
+        outputs.check()
     options = Options.of(store=store, baseline=baseline, holdout=holdout, direct=direct, regrade=run)
-    return present(run_with_progress(load_suite(suite), options), json)
+    return present(run_with_progress(load_suite(suite), options), json, outputs)

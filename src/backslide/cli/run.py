@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from backslide.cases.select import Selection
-from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, present
+from backslide.cli.output import Direct, Json, ReportFiles, StoreDir, SuiteFile, emit, present, say
 from backslide.options import Host, Options
 from backslide.suite import Suite
 
@@ -38,8 +38,10 @@ def run(
     fresh: Flag = False,
     offline: Flag = False,
     budget: float | None = None,
+    estimate: Flag = False,
     resume: Flag = False,
     retry: Flag = False,
+    outputs: ReportFiles = None,
     json: Json = False,
     store: StoreDir = None,
 ) -> int:
@@ -77,6 +79,8 @@ def run(
         Replay recordings without asking the provider for its version.
     budget
         Stop, resumably, once this many US dollars are billed.
+    estimate
+        Predict the bill, and spend nothing.
     resume
         Finish the last unfinished run.
     retry
@@ -84,6 +88,8 @@ def run(
     """
     from backslide.suite_file import load_suite
 
+    if outputs:
+        outputs.check()
     options = Options(
         store=store,
         baseline=baseline,
@@ -101,7 +107,13 @@ def run(
         resume=resume,
         retry=retry,
     )
-    return present(run_with_progress(load_suite(suite), options), json)
+    if estimate:
+        from backslide.tasks.estimate import estimate as predict
+
+        bill = predict(load_suite(suite), options)
+        emit(bill.to_dict()) if json else say(bill.text())
+        return 0
+    return present(run_with_progress(load_suite(suite), options), json, outputs)
 
 
 def run_with_progress(suite: Suite, options: Options) -> Report:

@@ -19,7 +19,7 @@ class Caller(Protocol):
 
 
 class Work(Protocol):
-    """One sample. Unless the pool closes first, exactly one of `finish` and `expire` is called."""
+    """One sample. It ends with exactly one of `finish`, `expire` (out of time) and `cancel` (given up)."""
 
     deadline: float
 
@@ -27,6 +27,7 @@ class Work(Protocol):
     def overdue(self, now: float) -> bool: ...
     def finish(self) -> None: ...
     def expire(self) -> None: ...
+    def cancel(self) -> None: ...
 
 
 class Abandoned(BaseException):
@@ -90,6 +91,7 @@ class Pool:
         for slot in list(self.running):
             if self.running.pop(slot, False):
                 self._abandoned = True
+                slot.work.cancel()
                 self.abandon(slot)
         if self._abandoned:
             _let_the_process_exit()

@@ -123,6 +123,7 @@ class LoopPool(Pool):
         stuck, shared = self._loop, _SharedLoop.get(stuck=self._loop)
         for slot in list(self.running):
             if self.running.pop(slot, False):
+                slot.work.cancel()
                 stuck.call_soon_threadsafe(slot.task.cancel)
                 self.waiting.appendleft((slot.batch, slot.job))
         self._loop, self._loop_thread, self._rescue_at = shared.loop, shared.thread.ident, None

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from backslide.report import Report
 from backslide.reports import wording
+from backslide.reports.layout import blocking
 from backslide.reports.wording import Summary, inert, one_line, percent, plural
 from backslide.store.files import store_root
 
@@ -48,7 +49,7 @@ def show(report: Report, console: Console) -> None:
     verdict = Text(wording.VERDICTS[report.verdict], f"bold {_COLOURS[report.verdict]}")
     console.print(Text.assemble(verdict, " ", (inert(one_line(wording.headline(summary))), "bold")))
     console.print(inert(wording.scope(summary)), style="dim", soft_wrap=True)
-    _section(console, "Blocked", wording.findings(summary, "regressed"))
+    _section(console, "Blocked", blocking(summary))
     _section(console, "Not settled", wording.findings(summary, "undecided"))
     console.print()
     _categories(console, summary)
@@ -63,9 +64,8 @@ def show(report: Report, console: Console) -> None:
     console.print()
     for line in (*_figures(summary), *wording.bill(summary), *wording.notes(summary)):
         console.print(inert(line), style="dim", soft_wrap=True)
-    store = (
-        "" if report.store.root == store_root(None) else f" --store {shlex.quote(_near(report.store.root))}"
-    )
+    named = report.store.root != store_root(None)
+    store = f" --store {shlex.quote(report.store.name.removeprefix(f'{Path.cwd()}/'))}" * named
     if steps := wording.next_steps(summary, store):
         console.print("\nNext", style="bold")
         for command, purpose in steps:
@@ -169,7 +169,3 @@ def _bug(bug: Summary) -> str:
 
 def _error(error: Summary) -> str:
     return f"{error['samples']:,} x {error['outcome']}, as in {error['case_id']}: {one_line(error['message'], 300)}"
-
-
-def _near(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

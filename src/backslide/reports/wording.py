@@ -134,6 +134,8 @@ def bill(summary: Summary) -> list[str]:
     lines = []
     for row in summary["spend"]:
         parts = [f"{plural(row['calls'], 'call')} ({row['replayed_calls']:,} replayed)"]
+        if row["failed_calls"]:
+            parts.append(f"{row['failed_calls']:,} failed or cut off, and not counted")
         if row["retries"]:
             parts.append(f"{row['retries']:,} retried")
         if row["input_tokens"] is not None:
@@ -158,7 +160,7 @@ def dashboard(row: Summary) -> list[str]:
 def notes(summary: Summary) -> list[str]:
     lines = [judge["message"] for judge in summary["judges"] if judge["status"] != "poor"] + summary["notes"]
     if gap := summary["holdout"]:
-        gains = f"visible cases {gap['visible_gain'] or 0:+.1%}, hold-out {gap['holdout_gain']:+.1%}"
+        gains = f"visible cases {(gap['visible_gain'] or 0) * 100:+.1f} points, hold-out {gap['holdout_gain'] * 100:+.1f}"
         lines.append(
             f"Tuning has lifted the visible cases and not the hold-out: {gains}."
             if gap["overfit"]
