@@ -291,6 +291,13 @@ def test_an_estimate_never_reaches_a_remote_service(version, expected):
         assert (estimate(suite, Options()).total_usd, len(service.requests)) == (expected, 4)
 
 
+def test_the_estimate_option_sends_nothing(provider, tmp_path):
+    project(tmp_path, 3)
+    code, output = finish("--estimate")
+    assert (code, provider.requests) == (0, [])
+    assert "Estimated bill: $0.00055" in output  # 3 x (some 22 tokens at $0.15, and 300 at $0.60, a million)
+
+
 def cache_command(capsys, *options):
     capsys.readouterr()
     assert invoke(["cache", *options]) == 0
