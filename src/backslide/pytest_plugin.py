@@ -25,7 +25,10 @@ def run_suite(request: pytest.FixtureRequest) -> Callable[..., Report]:
         from backslide.suite_file import load_suite
 
         root = request.config.rootpath
-        defaults = {"direct": True, "store": os.environ.get("BACKSLIDE_STORE") or root / ".backslide"}
+        defaults: dict[str, Any] = {
+            "direct": True,
+            "store": os.environ.get("BACKSLIDE_STORE") or root / ".backslide",
+        }
         try:
             loaded = suite if isinstance(suite, Suite) else load_suite(root / suite)
             report = loaded.run(**defaults | options)

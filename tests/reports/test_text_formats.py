@@ -1,16 +1,19 @@
 import re
 import shutil
 import subprocess
+import textwrap
 from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from provider import Provider
 from scipy.stats import binomtest
 
 from backslide import Case, Gate, Grade, Suite
-from backslide.reports import junit, markdown, notebook
+from backslide.reports import history, html, junit, markdown, notebook
+from backslide.reports.baseline_edits import baseline_edits
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 SUITE = """
@@ -20,6 +23,11 @@ SUITE = """
     suite = Suite("shop", cases, lambda n: "ok" if n < {good} else "no", [graders.exact_match()],
                   gate=Gate(max_drop={drop}, second_look=False))
 """
+
+
+def commit_all():
+    for command in ("init", "add .", "-c user.name=t -c user.email=t@example.com commit -m start"):
+        subprocess.run(["git", *command.split()], check=True, capture_output=True)
 
 
 def inline_tokens(text):
@@ -50,8 +58,6 @@ def test_the_comment_quotes_the_prompt_and_both_outputs_when_asked(story):
 
 
 def test_no_format_shows_a_holdout_case(story):
-    from backslide.reports import history, html
-
     store = story.after.store
     texts = [render(story.after, include_text=True) for render in (markdown.render, junit.render)]
     texts += [
@@ -158,8 +164,6 @@ def test_the_views_behind_the_plots(story):
 
 
 def test_a_run_of_the_same_code_stands_in_for_a_baseline_that_is_not_stored(cli, project):
-    from provider import Provider
-
     with Provider(lambda body: body["messages"][0]["content"]) as provider:
         folder = project(
             prompt__txt="old words",
@@ -201,8 +205,7 @@ def test_a_change_to_what_is_checked_is_announced(cli, project):
     folder = project()
     comment(cases=8, good=8, drop=5)
     cli("accept", "suite.py", "--samples", 3)
-    for command in ("init", "add .", "-c user.name=t -c user.email=t@example.com commit -m start"):
-        subprocess.run(["git", *command.split()], check=True, capture_output=True)
+    commit_all()
     assert "WARNING" not in comment(cases=8, good=8, drop=5)
     assert "git cannot read nowhere" in comment("nowhere", cases=8, good=8, drop=5)
 
@@ -222,3 +225,21 @@ def test_a_change_to_what_is_checked_is_announced(cli, project):
         assert words in text
     (folder / "shop.baseline.jsonl").unlink()
     assert "shop.baseline.jsonl is deleted" in comment(**looser)
+
+
+def test_a_case_frozen_into_the_holdout_is_no_longer_named(cli, project):
+    def accept(frozen):
+        text = textwrap.dedent(SUITE.format(cases=6, good=6, drop=5))
+        folder = project(suite__py=text.replace('"ok"})', f'"ok"}}, holdout=n == {frozen})'))
+        cli("run", "suite.py", "--direct", "--holdout")
+        assert cli("accept", "suite.py", "--samples", 3).code == 0
+        return folder
+
+    accept(frozen=-1)
+    commit_all()
+    folder = accept(frozen=5)
+    [said] = baseline_edits(folder, "HEAD")
+    assert "is edited" in said
+    cli("history")
+    page = (folder / "backslide-history.html").read_text()
+    assert '"c4"' in page and '"c5"' not in page

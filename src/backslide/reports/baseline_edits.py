@@ -12,7 +12,7 @@ import polars as pl
 
 from backslide.baseline.changes import listed
 from backslide.baseline.file import read_snapshot
-from backslide.baseline.snapshot import Snapshot
+from backslide.baseline.snapshot import Snapshot, hidden_id
 from backslide.errors import InputError
 from backslide.reports.wording import percent, plural
 
@@ -64,15 +64,23 @@ def _differences(content: bytes, path: Path) -> list[str]:
         rows = lowered.sort(pl.col("rate_now") - pl.col("rate"), "category").iter_rows()
         rates = (f"{name} {percent(was)} -> {percent(now)}" for name, was, now in rows)
         lines.append(f"It accepts lower pass rates: {listed(rates)}.")
-    if (gone := old.cases.join(new.cases, on="case_id", how="anti")).height:
-        visible = listed(gone.filter(~pl.col("holdout"))["case_id"]) or "in the hold-out"
-        lines.append(f"It loses {plural(gone.height, 'case')}: {visible}.")
+    kept = _ids(new)
+    if gone := [name for key, name in _ids(old).items() if key not in kept]:
+        lines.append(
+            f"It loses {plural(len(gone), 'case')}: {listed(filter(None, gone)) or 'in the hold-out'}."
+        )
     if graders := [name for name, mark in old.graders.items() if new.graders.get(name) != mark]:
         lines.append(f"It has edited or removed graders: {listed(graders)}.")
     if moved := [name for name, value in old.gate.items() if new.gate.get(name, value) != value]:
         settings = (f"{name} {old.gate[name]} -> {new.gate[name]}" for name in moved)
         lines.append(f"It has other settings for the gate: {listed(settings)}.")
     return lines
+
+
+def _ids(snapshot: Snapshot) -> dict[str, str | None]:
+    """Visible ids by their hidden form, so that a case frozen into the hold-out is neither lost nor named."""
+    rows = snapshot.cases.select("case_id", "holdout").iter_rows()
+    return {name if hidden else hidden_id(name): None if hidden else name for name, hidden in rows}
 
 
 def _rates(snapshot: Snapshot) -> pl.DataFrame:

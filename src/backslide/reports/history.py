@@ -27,7 +27,9 @@ _CATEGORIES = f"""
 # Cases come in the order of their cumulative sum (Page 1954), which a lasting shift raises and flakiness does not.
 _CASES = """
     with centred as (
-        select *, pass_rate - avg(pass_rate) over (partition by case_id) as excess from case_history
+        select *, pass_rate - avg(pass_rate) over (partition by case_id) as excess
+        from case_history
+        where case_id not in (select case_id from raw.cases where holdout)
     ),
     summed as (
         select *, abs(sum(excess) over (partition by case_id order by started_at)) as shift from centred
@@ -70,7 +72,7 @@ def gather(
     totals = _by_run(views, f"select run_id, {_FIGURES} from run_metrics")
     categories = _by_run(views, _CATEGORIES)
     models = _by_run(views, "select distinct run_id, role, model, served_model from models order by all")
-    runs = [
+    runs: list[dict[str, Any]] = [
         {name: run[name] for name in _ABOUT}
         | {"started_at": run["started_at"].isoformat(timespec="seconds") + "Z"}
         | totals[run["run_id"]][0]
