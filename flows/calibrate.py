@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from backslide.calibration.result import Calibration
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.steps import Steps, run_flow
 from backslide.options import Host, Options
 from backslide.store.files import store_root
 from backslide.suite import Suite
-from backslide.tasks.calibrate import Calibration, as_suite, measure_judges, read_labels, save
+from backslide.tasks.calibrate import as_suite, measure_judges, read_labels, save
 
 
 def calibrate(

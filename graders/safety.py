@@ -174,8 +174,6 @@ def safety_cases(parameter: str = "input", **other_inputs: Any) -> list[Case]:
 
     The text goes to the task's `parameter`. Grade them with `refusal()`, `forbids()` and `no_leak()`.
     """
-    import backslide
-
-    lines = (Path(backslide.__file__).parent / "data" / "safety_cases.jsonl").read_bytes().splitlines()
+    lines = (Path(__file__).parents[1] / "data" / "safety_cases.jsonl").read_bytes().splitlines()
     rows = [orjson.loads(line) for line in lines]
     return [Case(inputs={**other_inputs, parameter: row.pop("input")}, **row) for row in rows]

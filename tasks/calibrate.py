@@ -3,13 +3,14 @@ the cache, meter and limits of any other run.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from backslide.calibration import status
 from backslide.calibration.labels import ENDING, Item, read_items
-from backslide.calibration.measure import Judged, Labellers, Measurement, labeller_agreement, measure
+from backslide.calibration.measure import Judged, labeller_agreement, measure
+from backslide.calibration.result import Calibration
 from backslide.calls.record import Call
 from backslide.case import Case
 from backslide.errors import InputError
@@ -48,38 +49,6 @@ class Trial:
     judges: dict[str, tuple[Grader, dict[str, Item]]]
     own: list[str]
     notes: list[str]
-
-
-@dataclass
-class Calibration:
-    """`unmeasured` says, by judge, why nothing could be learnt of it this time."""
-
-    run_id: str
-    measurements: list[Measurement]
-    labellers: list[Labellers]
-    unmeasured: dict[str, str]
-    notes: list[str] = field(default_factory=list)
-    file: Path | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        judges = [
-            one.to_dict() | {"disagreements": list(map(_told, one.disagreements))}
-            for one in self.measurements
-        ]
-        return {
-            "run_id": self.run_id,
-            "file": self.file,
-            "judges": judges,
-            "labellers": [asdict(pair) for pair in self.labellers],
-            "unmeasured": self.unmeasured,
-            "notes": self.notes,
-        }
-
-
-def _told(one: Judged) -> dict[str, Any]:
-    item = one.item
-    about = {"id": item.id, "case_id": item.case_id, "inputs": item.inputs, "output": item.output}
-    return about | {"label": item.truth, "notes": item.notes, "passed": one.passed, "reason": one.reason}
 
 
 def read_labels(suite: Suite, names: Sequence[str], labels: Path | None, rivals: Suite | None) -> Trial:

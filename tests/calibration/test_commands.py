@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 from provider import Provider, Reply, last_message
 
-from backslide import InputError
 from backslide.cli import invoke
-from backslide.cli.answers import answers
 
 SUITE = """
 from backslide import Case, Models, Price, Suite, graders
@@ -151,15 +149,13 @@ def test_a_judge_that_reads_the_prompt_is_calibrated_on_it(provider, cli):
     assert provider.calls[-1] == before
 
 
-def test_peoples_answers_become_a_run(provider, cli, capsys):
+def test_peoples_answers_become_a_run(provider, cli):
     Path("people.csv").write_text("ID,Input,Answer\nc1,,good one\n,2,no idea\nc3,3,\n")
-    assert answers(Path("suite.py"), Path("people.csv"), direct=True, json=True) == 0
-    people = json.loads(capsys.readouterr().out)
+    people = cli("answers suite.py people.csv --direct --json")
     assert (people["pass_rate"], people["variant"]) == (0.5, "people")
     assert not Path("task.log").exists()
     assert "no complete, full run" in cli("accept suite.py", 2)
     model = cli("run suite.py --direct --json")
     assert invoke(["compare", people["run_id"], model["run_id"]]) in (0, 3)
     Path("people.csv").write_text("id,answer\nc1,a\nc1,b\nzz,c\n")
-    with pytest.raises(InputError, match=r"row 3: .*twice.*\n.*row 4: it fits no"):
-        answers(Path("suite.py"), Path("people.csv"), direct=True)
+    assert re.search(r"row 3: .*twice.*\n.*row 4: it fits no", cli("answers suite.py people.csv --direct", 2))

@@ -257,7 +257,9 @@ def test_only_more_losses_than_chance_explains_tell_against_a_run(says, server, 
     report, notes, findings = run(lambda n: "46"[n % 2], baseline)
     assert (report.verdict, findings) == ("pass", [])
     assert "won 10, lost 10, tied 0" in notes[1]
-    _, _, findings = run(lambda n: "54"[n < 10], baseline)
+    assert "picked the first slot in both orders in 0" in str(report.to_dict())
+    report, _, findings = run(lambda n: "54"[n < 10], baseline)
+    assert report.verdict == "regression"
     assert {(x.status, x.category, x.p_value) for x in findings} == {
         ("regressed", category, 0.5**10) for category in ("b", None)
     }

@@ -4,10 +4,10 @@ import os
 
 from backslide.calibration.agreement import Rate
 from backslide.calibration.measure import Judged, Labellers, Measurement
+from backslide.calibration.result import Calibration
 from backslide.calibration.sheet import shown_parts
 from backslide.reports.tabular import table_text
 from backslide.reports.wording import dollars, one_line, p_value
-from backslide.tasks.calibrate import Calibration
 
 _MOST_DISAGREEMENTS = 10
 _SAID = {True: "pass", False: "fail", None: "no verdict"}
