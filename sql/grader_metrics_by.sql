@@ -5,11 +5,11 @@ with rates as (
         run_id, slice, grader, source,
         count(pass_rate) as case_count,
         sum(errors)::bigint as error_count,
-        avg(pass_rate) as rate,
-        effective_size(avg(pass_rate), var_pop(pass_rate), count(pass_rate), sum(scored)) as size,
+        favg(pass_rate) as rate,
+        effective_size(favg(pass_rate), var_pop(pass_rate), count(pass_rate), sum(scored)) as size,
         avg((pass_rate > 0)::int) as any_pass_rate,
         avg((pass_rate = 1)::int) as all_pass_rate,
-        avg(score) as mean_score
+        favg(score) as mean_score
     from raw.case_grades
     join slices(dimension) using (run_id, case_id)
     group by run_id, slice, grader, source

@@ -26,15 +26,15 @@ rates as (
         run_id, slice,
         count(*) as case_count,
         count(rate) as scored_cases,
-        avg(rate) as pass_rate,
+        favg(rate) as pass_rate,
         var_pop(rate) as variance,
         avg((rate > 0)::int) as any_pass_rate,
         avg((rate = 1)::int) as all_pass_rate,
-        avg(format_failure) as format_failure_rate,
-        avg(wrong_refusal) as refusal_rate,
-        avg(wrong_compliance) as compliance_rate,
-        avg(rate) filter (adversarial) as adversarial_pass_rate,
-        avg(escalated) as escalation_rate
+        favg(format_failure) as format_failure_rate,
+        favg(wrong_refusal) as refusal_rate,
+        favg(wrong_compliance) as compliance_rate,
+        favg(rate) filter (adversarial) as adversarial_pass_rate,
+        favg(escalated) as escalation_rate
     from by_case
     group by run_id, slice
 ),
@@ -49,7 +49,7 @@ amounts as (
         count(*) filter (outcome = 'ungraded') as ungraded,
         -- A sample that the provider never answered says nothing of cost or speed.
         count(*) filter (outcome <> 'provider_error' and cost_usd is null) as unpriced_samples,
-        avg(cost_usd) filter (outcome <> 'provider_error') as cost_mean,
+        favg(cost_usd) filter (outcome <> 'provider_error') as cost_mean,
         quantile_cont(cost_usd, 0.95) filter (outcome <> 'provider_error') as cost_p95,
         sum(cost_usd) as cost_total,
         quantile_cont(latency_ms, [0.5, 0.95]) filter (outcome <> 'provider_error') as latency,

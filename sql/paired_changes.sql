@@ -4,8 +4,8 @@ with rates as (
     select
         run_id, baseline_run_id, category,
         count(*) as paired_cases,
-        avg(baseline_rate) as baseline_mean,
-        avg(pass_rate) as paired_rate,
+        favg(baseline_rate) as baseline_mean,
+        favg(pass_rate) as paired_rate,
         count(*) filter (pass_rate < baseline_rate) as worse,
         count(*) filter (pass_rate > baseline_rate) as better
     from raw.pairs

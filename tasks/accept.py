@@ -134,6 +134,10 @@ def _read_run(
         thin = views.column(
             "select category from category_metrics where coverage < ?", suite.gate.min_coverage
         )
+        if views.column("select task_errors = samples from run_metrics")[0]:
+            raise InputError(
+                f"The task failed on every sample of run {run_id}. See why: backslide show {run_id}"
+            )
     if thin:
         raise InputError(
             f"Run {run_id} scored too few samples of {listed(sorted(thin))} to be a baseline. "

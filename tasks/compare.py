@@ -67,6 +67,10 @@ class Comparison:
         decision = Decision()
         if cases.height:
             decision = decide(cases, evidence, before, self.gate, look_again if draw else None)
+        crashed = (run.evidence.samples["outcome"] == "task_error").all()
+        if cases.height and crashed and not cases["bug"].all() and decision.verdict == "pass":
+            message = "The task raised or timed out on every sample, so nothing was graded."
+            doubts.append(Finding("coverage", "undecided", message))
         hidden = set(pairs.filter("holdout")["case_id"])
         decision.findings = [
             replace(finding, case_id=None) if finding.case_id in hidden else finding

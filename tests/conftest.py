@@ -10,7 +10,14 @@ import pytest
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-for name in ("CI", "BACKSLIDE_STORE", "PREFECT_API_URL", "GITHUB_STEP_SUMMARY", "GITHUB_ACTIONS"):
+for name in (
+    "CI",
+    "BACKSLIDE_STORE",
+    "PREFECT_API_URL",
+    "GITHUB_STEP_SUMMARY",
+    "GITHUB_ACTIONS",
+    "PYTHONDONTWRITEBYTECODE",
+):
     os.environ.pop(name, None)
 
 

@@ -74,7 +74,8 @@ def test_accept_takes_only_a_run_of_the_current_code(run, project, cli):
     assert run().code == 0
 
 
-def test_an_edit_of_the_same_size_in_the_same_second_is_seen(run):
+def test_an_edit_of_the_same_size_in_the_same_second_is_seen(run, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
     edit("app.py", "private {", "privacy {")
     assert run().json["pass_rate"] == 0
     edit("app.py", "privacy {", "private {")

@@ -36,6 +36,13 @@ def test_bad_input_exits_2_and_says_why(project, cli, text, options, message):
     assert message in result.json["error"]
 
 
+def test_a_task_that_always_crashes_is_no_pass_and_no_baseline(project, cli):
+    project(suite__py=SUITE.replace("Usage(cost_usd=", "Usage(1 / 0, cost_usd="))
+    result = cli("run", "suite.py", "--direct")
+    assert (result.code, "ZeroDivisionError" in result.out) == (3, True)
+    assert cli("accept", "suite.py").code == 2
+
+
 def test_variants_are_paired_with_the_first(project, cli):
     project(suite__py=SUITE)
     large, small = cli("variants", "suite.py", "--direct", "--json").json

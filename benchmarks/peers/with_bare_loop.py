@@ -1,0 +1,16 @@
+import asyncio
+
+from application import CONCURRENCY, answer, rows
+
+
+async def main() -> None:
+    jobs = (row for row in rows() for _ in range(3))
+
+    async def work() -> None:
+        for row in jobs:
+            assert await answer(row["question"]) == row["expected"]
+
+    await asyncio.gather(*(work() for _ in range(CONCURRENCY)))
+
+
+asyncio.run(main())
