@@ -209,6 +209,8 @@ def test_a_change_to_what_is_checked_is_announced(cli, project):
     assert "WARNING" not in comment(cases=8, good=8, drop=5)
     assert "git cannot read nowhere" in comment("nowhere", cases=8, good=8, drop=5)
 
+    assert "are over the 8 cases that both sides scored" in comment(cases=9, good=8, drop=5)
+
     looser = {"cases": 6, "good": 3, "drop": 60}
     warning = comment(**looser).partition("[!WARNING]")[2].partition("\n\n")[0]
     assert "max_drop 5 -&gt; 60" in warning and "2 cases removed: c6, c7" in warning

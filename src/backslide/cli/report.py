@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from backslide.cli.output import Json, StoreDir, emit, say
+from backslide.cli.output import Json, ReportFiles, StoreDir, emit, say
 from backslide.errors import InputError
 from backslide.reports.files import Outputs
 
@@ -14,7 +11,7 @@ from backslide.reports.files import Outputs
 def report(
     *runs: str,
     baseline: str | None = None,
-    outputs: Annotated[Outputs | None, Parameter(name="*")] = None,
+    outputs: ReportFiles = None,
     json: Json = False,
     store: StoreDir = None,
 ) -> None:

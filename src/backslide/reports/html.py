@@ -39,6 +39,7 @@ def render(report: Report) -> str:
         compared=summary["baseline_run_id"] is not None,
         earlier=earlier,
         before=alike[0] if alike else None,
+        pairing_note=layout.pairing_note(summary),
         blocking=layout.blocking(summary),
         rows=rows[:_MOST_CATEGORIES],
         total=layout.total_row(summary) | {"before": ranges.get(None)},

@@ -35,6 +35,14 @@ def total_row(summary: Summary) -> Summary:
     return summary | {"category": "All cases", "mark": "", "worse": 0}
 
 
+def pairing_note(summary: Summary) -> str | None:
+    """Without it, a new case that fails would look like a drop that the gate overlooked."""
+    paired = summary["paired_cases"]
+    if not paired or paired == summary["cases"]:
+        return None
+    return f"The baseline, points and p are over the {wording.plural(paired, 'case')} that both sides scored."
+
+
 def unpaired_ids(summary: Summary, pairing: str) -> list[str]:
     return [case["case_id"] for case in summary["unpaired"] if case["pairing"] == pairing]
 

@@ -107,6 +107,7 @@ def _categories(summary: Summary, most: int) -> Iterator[str]:
     columns = ["Category", "Cases", *["Baseline"] * compared, "Pass", "95% range"]
     yield _table([*columns, *["Points", "p", ""] * compared], cells)
     yield from _more(len(rows) - most)
+    yield from filter(None, [layout.pairing_note(summary)])
 
 
 def _changes(summary: Summary, include_text: bool, most: int) -> Iterator[str]:

@@ -102,7 +102,8 @@ function caseRow(item) {
   const row = make("details.case", make("summary", make("b", item.id), make("span.soft", item.category), make("span.input", input), rates));
   row.addEventListener("toggle", () => {
     const named = (list, prefix) => list.flatMap(([name, value]) => [make("dt", prefix + name), make("dd", text(value))]);
-    const about = [make("dt", "case"), make("dd", [item.id, item.category, ...item.labels].join(" · "))];
+    const cut = [...row.firstChild.children].slice(0, 2).some((name) => !name.clientWidth || name.scrollWidth > name.clientWidth);
+    const about = (cut || item.labels.length > 0) && [make("dt", "case"), make("dd", [item.id, item.category, ...item.labels].join(" · "))];
     const fields = make("dl.fields", about, named(item.inputs, ""), named(item.expect, "expect."), named(item.metadata, "metadata."));
     row.append(make("div.inside", fields, comparison(item)));
   }, { once: true });
