@@ -60,9 +60,9 @@ class Outputs:
 
     def _render(self, kind: str, report: Report) -> str:
         if kind == "html":
-            from backslide.reports import html
+            from backslide.reports.html import render
 
-            return html.render(report)
+            return render(report)
         if kind == "junit":
             from backslide.reports import junit
 
