@@ -41,8 +41,8 @@ def ask(question):
     return client.post("/chat/completions", json=body).json()["choices"][0]["message"]["content"]
 
 def correct(case, output):
-    words = {{word.strip("[]") for word in output.lower().replace(",", " ").replace(".", " ").split()}}
-    return ("yes" if "yes" in words else "no" if "no" in words else None) == case.metadata["answer"].lower()
+    text = "".join(f"[{{word}}]" for word in output.lower().replace(",", " ").replace(".", " ").split())
+    return ("yes" if "[yes]" in text else "no" if "[no]" in text else None) == case.metadata["answer"].lower()
 
 suite = Suite(name="primes", cases="cases.jsonl", task=ask, graders=[correct], samples={samples})
 """

@@ -1,16 +1,19 @@
 """The nightly flow: a canary, then the full suite with its hold-out, its report, and word of any problem."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from backslide.atomic import write_text
 from backslide.cases.select import Selection
+from backslide.errors import InputError
 from backslide.flows.deployments import Job
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.steps import Steps
 from backslide.report import Report
 from backslide.reports import wording
+from backslide.store.compaction import compact
 from backslide.store.files import Store
 from backslide.suite import Suite
 from backslide.suite_file import load_suite
@@ -54,6 +57,8 @@ def nightly(steps: Steps, job: Job, trigger: str = "schedule", change: str = "")
         steps.call(notify, store, job.suite, crash(job.suite, "an unattended run", error), job.notify)
         raise
     steps.call(notify, store, job.suite, problem, job.notify)
+    with suppress(InputError, OSError):  # Tomorrow's will do.
+        steps.call(compact, store)
     return Night(report, page, problem)
 
 

@@ -114,7 +114,10 @@ def find_shift(old: pl.DataFrame, new: pl.DataFrame) -> Shift | None:
 
 def account(old: pl.DataFrame, new: pl.DataFrame, shift: Shift | None) -> str:
     """The canary's finding, as a note for the report."""
-    cases = plural(old.join(new, on="case_id", how="semi")["case_id"].n_unique(), "case")
+    compared = old.join(new, on="case_id", how="semi")["case_id"].n_unique()
+    cases = plural(compared, "case")
+    if not compared:
+        return "The canary compared nothing: none of its cases was scored both from recordings and anew."
     if shift is None:
         return f"The canary compared {cases} with their recordings, and saw no change of model."
     return (

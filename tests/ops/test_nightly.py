@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 from provider import Reply, last_message
@@ -10,10 +11,16 @@ from backslide.errors import InputError
 from backslide.flows.deployments import Job
 from backslide.flows.nightly import nightly
 from backslide.flows.steps import Steps
+from backslide.store.compaction import compact
 from backslide.store.files import Store
 from backslide.tasks.notify import Problem, notify
 
 JOB = Job("suite.py")
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_other_readers(monkeypatch):
+    monkeypatch.setattr("backslide.flows.nightly.compact", partial(compact, wait=0))
 
 
 def refunds_break(body):
@@ -53,7 +60,8 @@ def test_a_change_under_the_same_version_is_caught_and_told_once(project, provid
     rates = {row["category"]: (row["pass_rate"], row["regressed"]) for row in summary["categories"]}
     assert rates == {"refunds": (0, True), "shipping": (1, False)}
     assert len(set(asked(provider))) == 80
-    assert invoke(["nightly", "suite.py", "--direct"]) == 1
+    assert invoke(["nightly", "suite.py", "--direct", "--junit", "junit.xml"]) == 1
+    assert "<failure" in (project / "junit.xml").read_text()
     (told,) = hook.requests
     assert told["text"].startswith("Backslide, shop: REGRESSION in refunds")
     assert "The canary saw a change of model: the pass rate of refunds" in told["text"]

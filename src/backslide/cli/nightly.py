@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, present, say
+from backslide.cli.output import Direct, Json, ReportFiles, StoreDir, SuiteFile, present, say
 from backslide.errors import InputError
 from backslide.flows.deployments import BUDGET_USD, MAX_CALLS, Job
 
@@ -28,6 +28,7 @@ def nightly(
     max_calls: MaxCalls = MAX_CALLS,
     notify: Notify = (),
     direct: Direct = False,
+    outputs: ReportFiles = None,
     json: Json = False,
     store: StoreDir = None,
 ) -> int:
@@ -42,13 +43,15 @@ def nightly(
         raise InputError(
             "--notify reads its block from Prefect. Leave out --direct, or set BACKSLIDE_NOTIFY_URL."
         )
+    if outputs:
+        outputs.check()
     job = Job(str(suite), store, budget, max_calls, notify)
 
     def body(steps: Steps) -> int:
         load_blocks(notify)
         night = nightly(steps, job)
         assert night
-        code = present(night.report, json)
+        code = present(night.report, json, outputs)
         if not json:
             say(f"Report: {night.page}")
         return code
