@@ -133,7 +133,7 @@ def compare_stored(store: Store, baseline_name: str, run_name: str) -> Report:
     if run["status"] != "complete":
         comparison.doubts.append(unfinished(run["message"]))
     own = views.rows(
-        "select baseline_run_id, second_look, "
+        "select baseline_run_id, second_look, (details::json ->> 'alpha')::double as alpha, "
         "list_filter(answers, lambda item: item.kind in ('judge', 'pairwise')) as doubts "
         "from raw.comparisons where run_id = ? and own order by compared_at desc limit 1",
         run_id,
@@ -144,6 +144,9 @@ def compare_stored(store: Store, baseline_name: str, run_name: str) -> Report:
         for finding in row["doubts"]
         if finding["kind"] == "judge" or row["baseline_run_id"] == baseline.run_id
     ]
+    for row in own:
+        if row["alpha"] and row["baseline_run_id"] == baseline.run_id:
+            comparison.gate = replace(comparison.gate, alpha=row["alpha"])
     # The second look was drawn where this baseline made it necessary, so it is evidence against no other.
     looked = any(row["second_look"] and row["baseline_run_id"] == baseline.run_id for row in own)
     draw = _served_from(evidence_of(views, run_id, "second_look")) if looked else None

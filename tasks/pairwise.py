@@ -10,7 +10,7 @@ from backslide.grade import Grader
 from backslide.graders.comparison import is_relative, position_bias, preference
 from backslide.store.views import Views
 
-#: The share of the gate's alpha that the sign tests of one judge spend, on top of the gate's own tests.
+#: The share of the gate's alpha that the sign tests of all judges spend. The gate's own tests get the rest.
 ALPHA_SHARE = 0.2
 
 _REASONS = """
@@ -49,7 +49,7 @@ def weigh_pairwise(
         notes.append(f'"{judge.name}" against the baseline: {_record(margins[None])}.')
         if len(margins) == 2:  # One category is the whole suite.
             del margins[None]
-        level = ALPHA_SHARE * gate.alpha / len(margins)
+        level = ALPHA_SHARE * gate.alpha / len(margins) / sum(map(is_relative, judges))
         tested = (_sign_test(judge.name, group, values, gate, level) for group, values in margins.items())
         findings += filter(None, tested)
     return notes, findings

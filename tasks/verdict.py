@@ -53,12 +53,17 @@ def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
 def _weigh_judges(run: Run, comparison: Comparison) -> None:
     from backslide.calibration.status import judge_statuses
     from backslide.graders.advice import about
-    from backslide.tasks.pairwise import weigh_pairwise
+    from backslide.graders.comparison import is_relative
+    from backslide.tasks.pairwise import ALPHA_SHARE, weigh_pairwise
 
     snapshot = comparison.run
     judges = [bound.grader for bound in run.grading.graders if bound.grader.model]
     run.notes += about(judges, [row["model"] for row in snapshot.models if row["role"] == "task"])
     notes, found = weigh_pairwise(run.views, run.run_id, judges, run.gate, run.baseline is not None)
+    if run.baseline and any(map(is_relative, judges)):
+        # The sign tests take their share out of the one allowance for false alarms.
+        comparison.gate = replace(comparison.gate, alpha=(1 - ALPHA_SHARE) * run.gate.alpha)
+        comparison.details["alpha"] = comparison.gate.alpha
     run.notes += notes
     comparison.doubts += found
     rows = run.views.rows(
