@@ -5,6 +5,7 @@ import logging
 import os
 import pickle
 import re
+import signal
 import time
 import traceback
 import uuid
@@ -13,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+from backslide.calls.secrets import scrub_text
 from backslide.errors import InputError
 from backslide.options import check_count
 from backslide.suite import Suite
@@ -126,20 +128,24 @@ def draw_shard(inbox: str, shard: int, brief: bytes) -> None:
             checkout.draw(pickle.loads(incoming.get(timeout=_ORDER_S)), post, wanted)
     except Exception as error:
         if wanted():
-            kind = (
-                InputError
-                if isinstance(error, InputError)
-                else OSError
-                if isinstance(error, OSError)
-                else None
-            )
-            where = f"On the worker at {worker.address}: "
-            failure = kind(f"{where}{error}") if kind else RuntimeError(where + traceback.format_exc())
+            failure = _failure(error, worker.address)
             post([("failed", failure)])
-            raise
+            raise failure from None
     finally:
         outgoing.close()
         incoming.close()
+
+
+def _failure(error: Exception, address: str) -> Exception:
+    """An error of a kind that the coordinator has too, without the keys that only this worker knows."""
+    kind = next((kind for kind in (InputError, OSError) if isinstance(error, kind)), None)
+    cause = str(error) if kind else "".join(traceback.format_exception(error))
+    return (kind or RuntimeError)(scrub_text(f"On the worker at {address}: {cause}"))
+
+
+def dask_setup(worker: distributed.Worker) -> None:
+    """Dask calls this in each local process. Ctrl-C reaches them too, and is for the coordinator to act on."""
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 def _error_of(future: distributed.Future) -> BaseException | None:
@@ -171,6 +177,7 @@ def _cluster(where: str) -> Iterator[Any]:
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,
+            preload=[__name__],
             silence_logs=logging.CRITICAL,
             env={"PREFECT_LOGGING_LEVEL": "CRITICAL"},
         ) as cluster,

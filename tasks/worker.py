@@ -21,6 +21,7 @@ from backslide import __version__
 from backslide.calls.budget import Budget
 from backslide.calls.meter import Meter
 from backslide.calls.recordings import Recording, Recordings
+from backslide.calls.secrets import scrub_text
 from backslide.errors import InputError
 from backslide.options import Options
 from backslide.provenance.files import file_hash
@@ -240,9 +241,9 @@ class Checkout:
                 sampler.meter.pace = self.pacers.setdefault(order.share, pacer).pace  # type: ignore[method-assign]
                 with sampler:
                     sampler.draw()
-            outbox.add(
-                "end", sampler.stopped, budget.ran_out and sampler.stopped == budget.exhausted, sampler.notes
-            )
+            stopped, notes = sampler.stopped, list(map(scrub_text, sampler.notes))
+            ran_out = budget.ran_out and stopped == budget.exhausted
+            outbox.add("end", stopped and scrub_text(stopped), ran_out, notes)
             outbox.send()
         finally:
             outbox.close()

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -25,7 +24,7 @@ import httpx
 from backslide import Case, Suite, graders
 from backslide.calls.settings import Models, Price
 
-client = httpx.Client(base_url="{url}", trust_env=False)
+client = httpx.Client(base_url="{url}", headers={{"x-pid": str(os.getpid())}}, trust_env=False)
 
 def answer(question):
     messages = [{{"role": "user", "content": Path("prompt.txt").read_text() + question}}]
@@ -61,6 +60,29 @@ def write(project, provider):
         return project(suite__py=SUITE.format(url=provider.url, cases=cases, rpm=rpm), prompt__txt=prompt)
 
     return suite
+
+
+@pytest.fixture(scope="module")
+def prefect():
+    """A Prefect server. `prefect(n)` counts the shards that it shows as completed, waiting a while for n."""
+    from backslide.flows.server import prefect_api
+
+    def completed(expected=0):
+        from prefect import get_client
+
+        deadline = time.monotonic() + 60
+        while True:
+            with get_client(sync_client=True) as client:
+                tasks = client.read_task_runs()
+            count = sum(
+                task.name.startswith("draw_shard") and task.state_name == "Completed" for task in tasks
+            )
+            if count >= expected or time.monotonic() > deadline:
+                return count
+            time.sleep(0.3)
+
+    with prefect_api():
+        yield completed
 
 
 def run(cli, address, *more):
@@ -170,16 +192,20 @@ def test_workers_stop_calling_when_the_coordinator_is_killed(cluster, write, pro
     assert 8 <= calls == len(provider.calls)
 
 
-def test_a_lost_worker_costs_only_its_calls_in_flight(cluster, bucket, machine, write, provider, cli, sql):
+def test_a_lost_worker_costs_only_its_calls_in_flight(
+    prefect, cluster, bucket, machine, write, provider, cli, sql
+):
     once = threading.Lock()
 
     def reply(body):
         if len(provider.calls) >= 40 and once.acquire(blocking=False):
-            cluster.kill(cluster.workers[0])
+            caller = int(provider.headers[-1]["x-pid"])
+            cluster.kill(next(worker for worker in cluster.workers if worker.pid == caller))
         return Reply("yes", delay=0.03)
 
     provider.reply = reply
-    report = run(cli, cluster.deploy(write(cases=40))).json
+    report = cli("run", "suite.py", "--json", "--dask", cluster.deploy(write(cases=40))).json
+    assert prefect(4) >= 4
     assert once.locked() and (report["verdict"], report["pass_rate"]) == ("pass", 1)
     assert any("A worker was lost" in note for note in report["notes"])
     assert 120 <= len(provider.calls) <= 120 + 2
@@ -188,22 +214,11 @@ def test_a_lost_worker_costs_only_its_calls_in_flight(cluster, bucket, machine, 
     assert billed(sql, report["run_id"]) >= 120 * CALL_USD - 1e-9
 
 
-def test_local_processes_run_shards_as_prefect_tasks(write, provider, cli):
+def test_local_processes_run_shards_as_prefect_tasks(prefect, write, provider):
     write()
-    from prefect import get_client
-
-    from backslide.flows.server import prefect_api
-
-    with prefect_api():
-        report = load_suite("suite.py").run(dask=2)
-        deadline, names = time.monotonic() + 60, Counter()
-        while names["draw_shard", "Completed"] < 2 and time.monotonic() < deadline:
-            time.sleep(0.3)
-            with get_client(sync_client=True) as client:
-                names = Counter(
-                    (task.name.rpartition("-")[0], task.state_name) for task in client.read_task_runs()
-                )
-    assert (report.verdict, len(provider.calls), names["draw_shard", "Completed"]) == ("pass", 30, 2)
+    before = prefect()
+    report = load_suite("suite.py").run(dask=2)
+    assert (report.verdict, len(provider.calls), prefect(before + 2)) == ("pass", 30, before + 2)
     pids = set(report.frame("grades").filter(grader="worker")["reason"])
     assert len(pids) == 2 and str(os.getpid()) not in pids
 

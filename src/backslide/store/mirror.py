@@ -1,5 +1,6 @@
 """Keeping a bucket's local mirror current. Stored files never change, so their names are enough to go by."""
 
+import glob
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def fetch(bucket: Bucket, root: Path, run_ids: Sequence[str] | None, *, packed_r
 def _fetch(bucket: Bucket, root: Path, run_ids: Sequence[str] | None, packed_rows: bool) -> None:
     """Rows move from runs to packs, so packs are listed last. Files reach the bucket before the mirror."""
     wanted = None if run_ids is None else set(run_ids)
-    folders = ["*"] if wanted is None else wanted
+    folders = ["*"] if wanted is None else map(glob.escape, wanted)
     here = {path for folder in folders for path in root.glob(f"runs/{folder}/*.parquet") if _of_a_run(path)}
     here |= {path for path in root.glob("packs/*.parquet") if _of_a_pack(path)}
     starts = ["runs/"] if wanted is None or len(wanted) > _MANY_RUNS else [f"runs/{run}/" for run in wanted]

@@ -26,6 +26,7 @@ T = TypeVar("T")
 _SQL = Path(__file__).parents[1] / "sql"
 _NOT_NAMES = re.compile(r"--[^\n]*|'[^']*'")
 _USES = re.compile(r"\b(?:from|join)\s+(?:main\.)?((?:raw\.)?\w+)|(\w+)\(", re.IGNORECASE)
+_FOR_OLDER_CLIENTS = {"storage_compatibility_version": "v1.3.0"}
 _VANISHED = re.compile(r"No such file|No files found|cannot find the")
 _TRIES = 50
 _SETTINGS: dict[str, Any] = {
@@ -69,23 +70,20 @@ class Views:
             names = [column[0] for column in cursor.description]
             return [dict(zip(names, row, strict=True)) for row in found]
 
-        return self._answer(query, read)
+        return self._answer(_uses(query), read)
 
     def column(self, query: str, *parameters: Any) -> list[Any]:
         return [next(iter(row.values())) for row in self.rows(query, *parameters)]
 
     def frame(self, query: str) -> pl.DataFrame:
         """Takes no parameters, which would make DuckDB hold the whole result twice: use `quote`."""
-        return self._answer(query, lambda cursor: pl.DataFrame(cursor.sql(query)))
+        return self._answer(_uses(query), lambda cursor: pl.DataFrame(cursor.sql(query)))
 
     def connect(self) -> duckdb.DuckDBPyConnection:
         """A connection with every view, for queries that users write."""
-        with self._lock:
-            for name in self._definitions:
-                _define(self._database, name, self._definitions, self._defined, defer=True)
-        return self._database.cursor()
+        return self._answer(list(self._definitions), lambda _: self._database.cursor())
 
-    def _answer(self, query: str, read: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
+    def _answer(self, names: list[str], read: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
         """An answer counts only if no compaction moved rows while it was read."""
         failures: list[str] = []
         while True:
@@ -93,7 +91,7 @@ class Views:
                 with self._lock:
                     if failures or self._packs != published(self.store.root):
                         self._bind()
-                    for name in _uses(query):
+                    for name in names:
                         _define(self._database, name, self._definitions, self._defined, defer=True)
                     cursor, packs = self._database.cursor(), self._packs
                 with cursor:
@@ -133,12 +131,17 @@ def export(store: Store) -> Path:
     wanted = fingerprint(definitions)
     if target.exists() and stamp.exists() and stamp.read_bytes() == wanted.encode():
         return target
-    with replacing(target) as draft, duckdb.connect(draft, config=_SETTINGS) as database:
-        database.execute("begin; create schema raw")
-        defined: set[str] = set()
-        for name in definitions:
-            _define(database, name, definitions, defined, defer=False)
-        database.execute("commit")
+    # DuckDB cannot create a database under every name that a store may have, such as one with a question mark.
+    with tempfile.TemporaryDirectory() as folder, replacing(target) as draft:
+        with duckdb.connect(
+            made := Path(folder, target.name), config=_SETTINGS | _FOR_OLDER_CLIENTS
+        ) as database:
+            database.execute("begin; create schema raw")
+            defined: set[str] = set()
+            for name in definitions:
+                _define(database, name, definitions, defined, defer=False)
+            database.execute("commit")
+        draft.write_bytes(made.read_bytes())
     write_text(stamp, wanted)
     return target
 
