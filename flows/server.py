@@ -16,6 +16,7 @@ from backslide.flows.local_server import Address, local_server
 
 _START_SECONDS = 180  # Reached only on a starved machine: a server that dies is noticed at once.
 _ANSWER_SECONDS = 10
+_DRAIN_SECONDS = 30
 
 
 class _Connection:
@@ -108,7 +109,8 @@ def _connect(store_root: Path | None) -> Iterator[dict[Any, Any]]:
         if url := configured_url():
             embedded.close()
             address, settings = None, {}
-        stack.enter_context(_muted())
+        for logger in ("prefect", "EventsWorker", "APILogWorker"):
+            stack.enter_context(_muted(logger))
         if address:
             wait_for(address)
             bypass = os.getenv("no_proxy") or os.getenv("NO_PROXY") or ""
@@ -132,9 +134,9 @@ def _import_prefect() -> None:
 
 
 @contextmanager
-def _muted() -> Iterator[None]:
-    """Keep Prefect's log off the terminal. A server's UI still gets the lines of each run."""
-    logger, nowhere = logging.getLogger("prefect"), logging.NullHandler()
+def _muted(name: str) -> Iterator[None]:
+    """Keep one of Prefect's logs off the terminal. A server's UI still gets the lines of each run."""
+    logger, nowhere = logging.getLogger(name), logging.NullHandler()
     propagate, logger.propagate = logger.propagate, False
     logger.addHandler(nowhere)
     try:
@@ -198,7 +200,7 @@ def _drain() -> None:
 
     def drain() -> None:
         for worker in (EventsWorker, APILogWorker):
-            worker.drain_all(timeout=_ANSWER_SECONDS)
+            worker.drain_all(timeout=_DRAIN_SECONDS)
 
     # Under a running event loop `drain_all` would hand back a coroutine instead of waiting.
     thread = threading.Thread(target=drain, daemon=True)

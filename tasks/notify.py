@@ -91,7 +91,9 @@ def _load(name: str) -> "NotificationBlock":
         url = os.environ[name].strip()
         if not re.match(r"https?://\S+$", url):
             raise InputError(f"{name} must be a webhook's URL, starting with https://.")
-        return CustomWebhookNotificationBlock(name="backslide", url=url, json_data={"text": "{{body}}"})
+        return CustomWebhookNotificationBlock(
+            name="backslide", url=url, json_data={"text": "{{body}}"}, headers=None, cookies=None
+        )
     try:
         block = Block.load(name, _sync=True)  # type: ignore[call-arg]
     except ValueError:

@@ -1,6 +1,7 @@
 import asyncio
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -152,3 +153,26 @@ except KeyboardInterrupt:
     print("prefect" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=30) == "False\n"
+
+
+def test_a_profile_names_the_server_and_sigterm_ends_the_flow_there(configured, stock_server, tmp_path):
+    profile = f'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{stock_server}"\n'
+    (tmp_path / "profiles.toml").write_text(profile)
+    script = """
+import os, signal, time
+from backslide.flows.steps import run_flow
+
+def hang(item):
+    if item:
+        os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(900)
+
+run_flow("steps", lambda steps: steps.map(hang, [0, 1]), direct=False, run_name="terminated")
+"""
+    environment = os.environ | {"PREFECT_HOME": str(tmp_path)}
+    del environment["PREFECT_API_URL"]
+    ended = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, timeout=120)
+    assert (ended.returncode, ended.stderr) == (-signal.SIGTERM, b"")
+    runs = configured.post("/flow_runs/filter", json={"flow_runs": {"name": {"any_": ["terminated"]}}}).json()
+    assert [run["state_type"] for run in runs] == ["CRASHED"]
+    assert (tmp_path / "profiles.toml").read_text() == profile
