@@ -1,0 +1,151 @@
+"""The bisect flow: compare the two ends, narrow the range with stored runs and then with new ones, and confirm."""
+
+import sys
+import textwrap
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import pairwise
+
+from backslide.flows.steps import Steps, run_flow
+from backslide.store.files import store_root
+from backslide.suite import Suite
+from backslide.suite_file import load_suite
+from backslide.tasks.bisect_blame import blame_commits, blame_no_commit
+from backslide.tasks.bisect_commits import Commits, DoesNotRun, OverBudget
+from backslide.tasks.bisect_evidence import Ends
+from backslide.tasks.bisect_git import own_environment
+from backslide.tasks.bisect_question import Question, Request, frame_question
+from backslide.tasks.bisect_result import Result, Step
+from backslide.tasks.bisect_sampling import compare_ends, confirm, try_commit
+from backslide.tasks.bisect_stored import recall_stored_runs
+
+SEARCHES = 2  # A finding that new samples do not confirm is searched for again, without stored runs.
+MOST_SKIPPED = 25
+
+
+def bisect(request: Request, on_step: Callable[[Step], None] = lambda step: None) -> Result:
+    """Find the commit that broke a category or a case, as a Prefect flow or with `direct` as plain calls."""
+    environment = own_environment()  # as it is before today's code has set anything
+    suite = _load_without_a_trace(request.suite)
+
+    def body(steps: Steps) -> Result:
+        question = steps.call(frame_question, suite, request)
+        result = Result(suite.name, question.good, question.bad, question.category, question.notes)
+        with closing(Commits(question, request, environment)) as commits:
+            try:
+                _find(_Search(steps, question, commits, result, on_step))
+                commits.forget_replies()
+            except DoesNotRun as error:
+                option = {
+                    question.good: " Name another with --good.",
+                    question.bad: " Name another with --bad.",
+                }
+                result.message = (
+                    f"Commit {error.commit[:8]} cannot be tested.{option.get(error.commit, '')} "
+                    f"The cause: {error.reason}"
+                )
+            except OverBudget as error:
+                result.message = f"{error} Replies that were recorded are kept for a day."
+        result.samples, result.billed_usd = commits.samples, None if commits.unpriced else commits.billed_usd
+        steps.publish(f"backslide-bisect-{suite.name}", textwrap.indent(str(result), "    "))
+        return result
+
+    return run_flow(
+        "backslide-bisect",
+        body,
+        direct=request.direct,
+        run_name=suite.name,
+        store_root=store_root(request.store),
+        parameters={"suite": suite.name, "good": request.good or "baseline", "bad": request.bad},
+    )
+
+
+def _load_without_a_trace(target: str) -> Suite:
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return load_suite(target)
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def _find(search: "_Search") -> None:
+    steps, question, commits, result = search.steps, search.question, search.commits, search.result
+    pair = steps.call(compare_ends, commits, question.good, question.bad, question.cases)
+    if not pair.differs:
+        result.outcome, result.message = steps.call(blame_no_commit, question, pair, commits.models)
+        return
+    ends = pair.ends()
+    search.record(Step(question.good, "good", *ends.good.count()))
+    search.record(Step(question.bad, "bad", *ends.bad.count()))
+    for search.number in range(SEARCHES):
+        line = search.narrow(question.good, question.bad, ends)
+        whole = (line[0], line[-1]) == (question.good, question.bad)
+        proof = pair if whole else steps.call(confirm, commits, line[0], line[-1], ends, search.number)
+        if proof.differs:
+            steps.call(blame_commits, result, question, line, proof)
+            return
+    result.message = (
+        "The bad commit does worse than the good one, but new samples confirmed no single drop between them. "
+        "It may have come in small steps. Name the worst case with --case."
+    )
+
+
+@dataclass
+class _Search:
+    steps: Steps
+    question: Question
+    commits: Commits
+    result: Result
+    on_step: Callable[[Step], None]
+    number: int = 0
+
+    def record(self, step: Step) -> str:
+        self.result.steps.append(step)
+        self.on_step(step)
+        return step.verdict
+
+    def narrow(self, good: str, bad: str, ends: Ends) -> list[str]:
+        """From the last good commit to the first bad one. A merge is followed into the branch at fault."""
+        repository = self.question.repository
+        line = self._halve(repository.line(good, bad), ends)
+        for tip in repository.parents(line[1]) if len(line) == 2 else ():
+            fork = repository.fork(line[0], tip)
+            # A branch that began before a fix fails for want of it, and then only the merge can be named.
+            if fork not in (None, tip) and self._try(tip, ends) == "bad":
+                assert fork
+                if fork == line[0] or self._try(fork, ends) == "good":
+                    self.result.notes.append(f"It came in with the merge {line[1][:8]}.")
+                    return self.narrow(fork, tip, ends)
+        return line
+
+    def _halve(self, line: list[str], ends: Ends) -> list[str]:
+        if self.number == 0 and len(line) > 2:
+            stored = self.steps.call(
+                recall_stored_runs, self.question.today, line[1:-1], ends, self.commits.models
+            )
+            for step in sorted(stored, key=lambda step: step.verdict != "good"):
+                if step.commit in line[1:-1]:
+                    line = _cut(line, step.commit, self.record(step))
+        skipped: set[str] = set()
+        while len(skipped) < MOST_SKIPPED and (commit := _middle(line, skipped)):
+            self.commits.keep(line[0], line[-1])
+            if (verdict := self._try(commit, ends)) == "skipped":
+                skipped.add(commit)
+            line = _cut(line, commit, verdict)
+        return line
+
+    def _try(self, commit: str, ends: Ends) -> str:
+        return self.record(self.steps.call(try_commit, self.commits, commit, ends, self.number))
+
+
+def _cut(line: list[str], commit: str, verdict: str) -> list[str]:
+    at = line.index(commit)
+    return {"good": line[at:], "bad": line[: at + 1]}.get(verdict, line)
+
+
+def _middle(line: list[str], skipped: set[str]) -> str | None:
+    """Of the longest stretch that is untried, since commits that do not run tend to stand together."""
+    tried = [0, *(at for at, commit in enumerate(line) if commit in skipped), len(line) - 1]
+    start, end = max(pairwise(tried), key=lambda stretch: stretch[1] - stretch[0])
+    return line[(start + end) // 2] if end - start > 1 else None

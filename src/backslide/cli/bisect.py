@@ -1,0 +1,43 @@
+"""`backslide bisect`."""
+
+import sys
+
+from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, emit, say
+from backslide.reports.wording import inert
+
+
+def bisect(
+    suite: SuiteFile,
+    /,
+    *,
+    good: str | None = None,
+    bad: str = "HEAD",
+    category: str | None = None,
+    case: str | None = None,
+    budget: float | None = None,
+    direct: Direct = False,
+    json: Json = False,
+    store: StoreDir = None,
+) -> int:
+    """Find the commit that broke a category or a case. Exits with 0 if it names one, and with 3 if not.
+
+    Parameters
+    ----------
+    good
+        A commit where it worked. By default the baseline's.
+    bad
+        A commit where it is broken.
+    category
+        The category that broke. By default the worst of the latest blocked run.
+    case
+        The id of the case that broke, in place of a category.
+    budget
+        Stop once this many US dollars are billed.
+    """
+    from backslide.flows.bisect import bisect as search
+    from backslide.tasks.bisect_question import Request
+
+    request = Request(str(suite), good, bad, category, case, budget, store, direct)
+    result = search(request, lambda step: print(inert(str(step)), file=sys.stderr, flush=True))
+    emit(result.to_dict()) if json else say(str(result))
+    return result.exit_code

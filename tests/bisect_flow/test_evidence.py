@@ -1,0 +1,54 @@
+"""The sampling steps on simulated commits, whose true rates are known."""
+
+import random
+
+import pytest
+
+from backslide.tasks.bisect_evidence import Tally
+from backslide.tasks.bisect_sampling import compare_ends, try_commit
+
+
+class Simulated:
+    def __init__(self, seed, **chances):
+        self.random, self.chances = random.Random(seed), chances
+
+    def draw(self, commit, cases, samples):
+        return [
+            row(case, "pass" if self.random.random() < self.chances[commit][case] else "fail")
+            for case in cases
+            for _ in samples
+        ]
+
+
+def row(case, outcome, replies=None):
+    return {"case_id": case, "outcome": outcome, "replies": replies, "error": "an error"}
+
+
+def flaky(seed):
+    draw = random.Random(seed)
+    return {f"q{at}": draw.uniform(0.2, 0.9) if at < 4 else 0.99 for at in range(20)}
+
+
+def test_a_replayed_sample_counts_once_and_an_error_not_at_all():
+    replays = [row("a", "fail", "one")] * 5 + [row("a", "fail", "two"), row("b", "pass", "one")]
+    assert Tally([*replays, row("a", "pass"), row("a", "pass"), row("a", "provider_error")]).count() == (3, 5)
+
+
+def test_an_outage_is_no_verdict():
+    assert "could not be scored" in Tally([row("a", "fail"), *[row("a", "provider_error")] * 3]).unusable()
+
+
+def test_noise_alone_seldom_tells_two_commits_apart():
+    sources = [Simulated(seed, good=flaky(seed), bad=flaky(seed)) for seed in range(100)]
+    assert sum(compare_ends(each, "good", "bad", list(flaky(0))).differs for each in sources) <= 1
+
+
+@pytest.mark.parametrize("change", [{"q9": 0.02}, {"q9": 0.5}, {f"q{at}": 0.8 for at in range(4, 20)}])
+def test_steps_are_right_for_a_collapse_a_wobble_and_a_thin_spread(change):
+    right = 0
+    for seed in range(50):
+        source = Simulated(seed, good=flaky(seed), bad=flaky(seed) | change)
+        pair = compare_ends(source, "good", "bad", list(flaky(seed)))
+        found = [try_commit(source, commit, pair.ends()).verdict for commit in ("good", "bad")]
+        right += pair.differs and found == ["good", "bad"]
+    assert right >= 48
