@@ -2,8 +2,8 @@ import time
 
 
 def test_a_run_shows_on_the_configured_server_with_its_steps_and_summary(configured, cli):
-    cli("init", "--bare")
-    run_id = cli("run", "suite.py", "--json").json["run_id"]
+    cli("init", "starter", "--bare")
+    run_id = cli("run", "starter/suite.py", "--json").json["run_id"]
     [flow_run] = configured.post(
         "flow_runs/filter", json={"flow_runs": {"name": {"any_": ["tickets"]}}}
     ).json()

@@ -62,7 +62,7 @@ def test_without_the_baselines_outputs_it_could_not_tell(judge, cli):
 
 def test_a_judge_that_is_down_never_passes(judge, cli):
     judge.down = True
-    assert cli("run", "suite.py", "--direct").code == 3
+    assert cli("run", "suite.py", "--direct", "--fresh").code == 3
 
 
 def test_the_judge_is_spared_a_sample_that_has_failed(judge, cli, project):

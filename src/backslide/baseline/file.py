@@ -84,7 +84,7 @@ class BaselineFile:
                 raise InputError(
                     f'{path}, line {number}: the case "{row["case"]}" is listed twice. Delete one line.'
                 )
-        whole = all(isinstance(fields.get(name), kind) for name, kind in _HEADER.items())  # type: ignore[arg-type]
+        whole = all(isinstance(fields.get(name), kind) for name, kind in _HEADER.items())
         if not (whole and lines and _MARK in fields and _END in fields):
             raise InputError(f"{path} is cut short, or is not a baseline. {_MEND}")
         return cls({name: fields.get(name) for name in _HEADER}, lines)

@@ -22,20 +22,29 @@ class Side:
     """One side's samples of the paired cases, sorted, so that nothing depends on the order they came in."""
 
     def __init__(self, evidence: Evidence, cases: pl.DataFrame) -> None:
+        numbers = cases.lazy().select("case_id", "case")
         self.samples = (
-            evidence.samples.with_columns(pl.col("case_id", "outcome", "replies").cast(pl.String))
-            .join(cases.select("case_id", "case"), on="case_id")
+            evidence.samples.lazy()
+            .with_columns(pl.col("case_id", "outcome", "replies").cast(pl.String))
+            .join(numbers, on="case_id")
+            .drop("case_id", "full_outcome", strict=False)
             .sort("case", "sample")
             .with_row_index("row")
+            .collect()
         )
         self.grades: dict[str, pl.DataFrame] = {}
         if len(evidence.grades):
-            answered = self.samples.filter(pl.col("outcome") != "provider_error")
-            grades = evidence.grades.join(
-                answered.select("case_id", "sample", "row"), on=["case_id", "sample"]
+            answered = self.samples.lazy().filter(pl.col("outcome") != "provider_error")
+            grades = (
+                evidence.grades.lazy()
+                .join(numbers, on="case_id")
+                .join(answered.select("case", "sample", "row"), on=["case", "sample"])
+                .select("row", "grader", "passed", "score")
+                .sort("row")
+                .collect()
             )
-            parts = grades.sort("row").select("row", "grader", "passed", "score").partition_by("grader")
-            self.grades = {part["grader"][0]: part for part in parts}
+            parts = grades.partition_by("grader", as_dict=True, include_key=False)
+            self.grades = {name: part for (name,), part in parts.items()}
 
     def column(self, name: str) -> np.ndarray:
         return self.samples[name].cast(pl.Int64).to_numpy()
@@ -60,7 +69,8 @@ class Pairs:
 
     def __init__(self, cases: pl.DataFrame, run: Evidence, baseline: Evidence, gate: Gate) -> None:
         self.cases = cases.filter("paired").sort("case_id").with_row_index("case")
-        self.old, self.new = Side(baseline, self.cases), Side(run, self.cases)
+        self.old = Side(baseline, self.cases)
+        self.new = self.old if run is baseline else Side(run, self.cases)
         shared = sorted(self.old.grades.keys() & self.new.grades.keys())
         # A lone check is the outcome under another name.
         checks = shared if len(self.old.grades) > 1 else []
@@ -97,7 +107,7 @@ class Pairs:
         return self._rows(side, side.column("sample") - offset + 1)
 
     def _no_samples(self) -> pl.DataFrame:
-        return self.new.samples.drop("row", "case").clear()
+        return self.new.samples.drop("row", "case").clear().with_columns(case_id=pl.lit(None, pl.String))
 
     def _rows(self, side: Side, needs: np.ndarray) -> list[Rows]:
         case, twin = side.column("case"), self._twins(side)

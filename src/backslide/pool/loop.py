@@ -175,7 +175,11 @@ class LoopPool(Pool):
             slot.thread = None
             self._idle.append(None)
             with suppress(RuntimeError):  # The caller's loop has closed.
-                future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(outcome))
+                future.get_loop().call_soon_threadsafe(deliver, outcome)
+
+        def deliver(outcome: tuple[Any, Any]) -> None:
+            if not future.done():
+                future.set_result(outcome)
 
         self._errands.put(errand)
         if self._idle:

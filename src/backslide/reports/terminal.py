@@ -12,7 +12,7 @@ from rich.text import Text
 
 from backslide.report import Report
 from backslide.reports import wording
-from backslide.reports.layout import blocking
+from backslide.reports.layout import blocking, category_rows
 from backslide.reports.wording import Summary, inert, one_line, percent, plural
 from backslide.store.files import store_root
 
@@ -84,18 +84,14 @@ def _section(console: Console, title: str, lines: list[str], most: int = _MOST_L
 
 
 def _categories(console: Console, summary: Summary) -> None:
-    def trouble(row: Summary) -> tuple[bool, float, float]:
-        return (
-            not row["regressed"],
-            (row["paired_rate"] or 0) - (row["baseline_rate"] or 0),
-            row["pass_rate"] or 0,
-        )
-
     compared = summary["baseline_run_id"] is not None
-    rows = sorted(summary["categories"], key=trouble)
-    shown = [*rows[:_MOST_CATEGORIES], summary | {"category": "all", "regressed": False, "status": None}]
+    rows = category_rows(summary)
+    shown: list[Summary] = [
+        *rows[:_MOST_CATEGORIES],
+        summary | {"category": "all", "mark": ""},
+    ]
     columns = ["category", "cases", "pass", "95% range", *["baseline", "change", "p", ""] * compared]
-    marks = ["regressed" if row["regressed"] else (row["status"] or "").removeprefix("ok") for row in shown]
+    marks = [row["mark"] for row in shown]
     cells = (
         [
             one_line(row["category"], 60),
