@@ -78,7 +78,15 @@ class Grading:
         if unknown := [name for name in names if name not in known]:
             raise InputError(f'the suite has no grader "{unknown[0]}". It has: {", ".join(known) or "none"}.')
         chosen = [bound for bound in self.graders if not names or bound.grader.name in names]
-        chosen += [self._from_spec(check) for check in checks if not isinstance(check, str)]
+        for spec in checks:
+            if isinstance(spec, str):
+                continue
+            # Another tool's custom check, which the suite has as a grader of that name.
+            ported = isinstance(spec, Mapping) and next((b for b in self.graders if _ports(b, spec)), None)
+            if not ported:
+                chosen.append(self._from_spec(spec))
+            elif ported not in chosen:
+                chosen.append(ported)
         return sorted(chosen, key=lambda bound: bound.grader.model is not None)
 
     def validate(self, dataset: Dataset, rows: Sequence[int]) -> None:
@@ -118,6 +126,11 @@ class Grading:
         if key not in self._inline:
             self._inline[key] = Bound.of(from_spec(spec, self._judge_model), INLINE)
         return self._inline[key]
+
+
+def _ports(bound: Bound, spec: Mapping[str, Any]) -> bool:
+    """A ready-made grader that shares a check's name, as `contains` does, is not that check."""
+    return bound.grader.identity is None and bound.grader.name == spec.get("type") and "value" not in spec
 
 
 def record(bound: Bound, result: Any, grades: list[dict[str, Any]], signals: dict[str, bool]) -> None:

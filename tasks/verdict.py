@@ -3,6 +3,7 @@
 import os
 from dataclasses import asdict, replace
 
+from backslide.baseline.changes import listed
 from backslide.baseline.pairing import GraderChanges
 from backslide.baseline.snapshot import Snapshot, snapshot_of
 from backslide.gate.decision import Finding
@@ -38,6 +39,8 @@ def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
             f"Accept a run and commit {run.suite.baseline_file.name}, or give --threshold."
         )
         comparison.doubts.append(Finding("baseline", "undecided", message))
+    if not (run.options.selection.partial or sampler.stopped):
+        _note_idle_graders(run, snapshot)
     if any(bound.grader.model for bound in run.grading.graders):
         _weigh_judges(run, comparison)
     second_look = gate.second_look and not run.source and not sampler.stopped
@@ -48,6 +51,14 @@ def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
     report = comparison.store(decision, counts, own=True, second_look=second_look)
     end(run, "stopped" if stopped else "complete", stopped)
     return report
+
+
+def _note_idle_graders(run: Run, snapshot: Snapshot) -> None:
+    """A grader that only observes, for the dashboard, has no grades either, so signals excuse its kind."""
+    samples, used = snapshot.evidence.samples, set(snapshot.evidence.grades["source"].unique())
+    idle = [name for name in snapshot.graders if name not in used]
+    if used and idle and not (len(idle) == 1 and samples["escalated"].count()):
+        run.notes.append(f"These graders applied to no case, so they checked nothing: {listed(idle)}.")
 
 
 def _weigh_judges(run: Run, comparison: Comparison) -> None:

@@ -127,6 +127,23 @@ def test_a_suite_that_cannot_grade_is_refused_before_any_call(checks):
     assert calls == []
 
 
+def test_a_grader_that_applies_to_no_case_is_named():
+    def idle(case, output):
+        return None
+
+    assert "checked nothing: idle" in str(run(echo, [graders.exact_match(), idle]))
+
+
+def test_a_grader_of_its_name_stands_for_another_tools_custom_check():
+    def InRange(case, output):
+        return False
+
+    case = Case("a", inputs={"text": "hi"}, expect={"checks": [{"type": "InRange"}]})
+    assert run(echo, [InRange], [case]).frame("grades").select("grader", "passed").rows() == [
+        ("InRange", False)
+    ]
+
+
 def test_checks_of_one_name_stay_apart():
     report = run(echo, [lambda case, output: True, lambda case, output: False])
     assert dict(report.frame("grades").select("grader", "passed").rows()) == {"check": True, "check_2": False}

@@ -122,6 +122,15 @@ def test_json_is_alone_on_standard_output(project):
     assert "from a child" in done.stderr
 
 
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_reader_that_leaves_changes_no_verdict(project, cli, options):
+    cli("init", "--bare")
+    command = [*BACKSLIDE, "run", "suite.py", "--direct", "--junit", "run.xml", *options]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE)
+    process.stdout.close()
+    assert (process.wait(), Path("run.xml").exists()) == (0, True)
+
+
 def test_importing_and_help_stay_light():
     code = """
 import sys, threading

@@ -84,11 +84,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports and samples make many objects and few cycles, so the collector can run far less often.
     gc.set_threshold(50_000, 20, 20)
+    code = COULD_NOT_TELL
     try:
         code = invoke(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = COULD_NOT_TELL
     gc.freeze()  # Spares the collection at exit.
     sys.exit(code)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
@@ -58,12 +59,13 @@ def fail(message: str, code: int, arguments: Sequence[str]) -> int:
 
 def present(report: Report, json: bool, outputs: Outputs | None = None) -> int:
     """Print a report, write its files, and give its exit code."""
-    if json:
-        emit(report.to_dict())
-    else:
-        from backslide.reports.terminal import new_console, show
+    with suppress(BrokenPipeError):  # A reader that leaves early, such as `head`, changes no verdict.
+        if json:
+            emit(report.to_dict())
+        else:
+            from backslide.reports.terminal import new_console, show
 
-        show(report, new_console())
+            show(report, new_console())
     if outputs:
         outputs.write(report)
     return report.exit_code

@@ -12,6 +12,20 @@ from backslide.errors import InputError
 if TYPE_CHECKING:
     from backslide.report import Report
 
+_SOURCES = (
+    ".py",
+    ".csv",
+    ".tsv",
+    ".xlsx",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".yaml",
+    ".yml",
+    ".parquet",
+    ".toml",
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Outputs:
@@ -76,7 +90,7 @@ def check_target(option: str, path: Path) -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists() or not parent.name)
     if path.is_dir():
         problem = "is a folder"
-    elif path.suffix.lower() in (".py", ".csv", ".tsv", ".xlsx", ".jsonl", ".yaml", ".yml", ".parquet"):
+    elif path.suffix.lower() in _SOURCES:
         problem = "is named like code or data, which a report must not replace"
     elif not folder.is_dir():
         problem = f"cannot be made, because {folder} is a file"

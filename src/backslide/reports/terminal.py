@@ -20,9 +20,15 @@ _COLOURS = {"pass": "green", "regression": "red", "inconclusive": "yellow"}
 _MOST_CATEGORIES, _MOST_LINES, _MOST_FLIPS, _MOST_DIFF = 20, 5, 8, 8
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which means a regression."""
+        self.quiet = True
+
+
 def new_console(**settings: object) -> Console:
     """Nothing that it prints is read as markup. Off a terminal, lines are not broken."""
-    console = Console(markup=False, highlight=False, emoji=False, **settings)  # type: ignore[arg-type]
+    console = _Console(markup=False, highlight=False, emoji=False, **settings)  # type: ignore[arg-type]
     if not console.is_terminal:
         console.width = 200
     return console
