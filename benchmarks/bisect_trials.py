@@ -67,7 +67,7 @@ def main(trials: int = 20, first_seed: int = 0) -> None:
         found, wrong = found + right, wrong + (not right and result["commit"] is not None)
         samples.append(result["samples"])
         about = f"{result['outcome']}, {len(result['steps'])} commits, {result['samples']} samples"
-        print(f"seed {seed}: {'right' if right else 'MISSED'} ({about})", flush=True)
+        print(f"seed {seed}: {'right' if right else 'MISSED: ' + result['message']} ({about})", flush=True)
     print(
         f"Found {found} of {trials}, and named a wrong commit in {wrong}. Median samples: {median(samples):g}."
     )

@@ -83,7 +83,7 @@ def _find(search: "_Search") -> None:
         whole = (line[0], line[-1]) == (question.good, question.bad)
         proof = pair if whole else steps.call(confirm, commits, line[0], line[-1], ends, search.number)
         if proof.differs:
-            steps.call(blame_commits, result, question, line, proof)
+            steps.call(blame_commits, result, question, line, proof, ends)
             return
     result.message = (
         "The bad commit does worse than the good one, but new samples confirmed no single drop between them. "

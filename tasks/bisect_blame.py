@@ -8,13 +8,13 @@ from backslide.baseline.changes import listed
 from backslide.baseline.snapshot import files_of
 from backslide.reports.wording import plural
 from backslide.store.views import Views
-from backslide.tasks.bisect_evidence import Tally, drop_p, dropped
+from backslide.tasks.bisect_evidence import Ends, Tally, drop_p, dropped
 from backslide.tasks.bisect_question import Question
 from backslide.tasks.bisect_result import Outcome, Result
 from backslide.tasks.bisect_sampling import Pair
 
 
-def blame_commits(result: Result, question: Question, line: list[str], pair: Pair) -> None:
+def blame_commits(result: Result, question: Question, line: list[str], pair: Pair, ends: Ends) -> None:
     """`line` runs from the last good commit to the first bad one. Any between them were skipped."""
     broken = dropped(pair.before, pair.after, pair.cases)
     what = f'"{question.category}"' if question.category else listed(broken)
@@ -37,9 +37,9 @@ def blame_commits(result: Result, question: Question, line: list[str], pair: Pai
             | dict(zip(("passes_before", "samples_before", "passes", "samples"), counts, strict=True))
             | {"reason": failure.get("error"), "output": failure.get("output")}
         )
-    if (spared := [case for case in pair.cases if case not in broken]) and line[-1] != question.bad:
+    if later := [case for case in pair.cases if drop_p(pair.after, ends.bad, [case]) <= 0.005]:
         result.notes.append(
-            f"Not clearly broken by it: {listed(spared)}. For a later cause, add --good {line[-1][:8]}."
+            f"Still worse at the bad commit: {listed(later)}. For a later cause, add --good {line[-1][:8]}."
         )
 
 

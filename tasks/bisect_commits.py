@@ -22,6 +22,7 @@ from backslide.tasks.bisect_git import GitError
 from backslide.tasks.bisect_question import Question, Request
 
 _START_S = 60  # To load, a commit has this long beyond the suite's own timeout.
+_STOP_S = 3
 
 
 class DoesNotRun(Exception):
@@ -143,9 +144,14 @@ class _Worker:
         self._lines.put(b"")
 
     def _end(self) -> None:
-        """Recordings are committed as they arrive, so nothing is lost with the process."""
+        """The application gets a moment to stop what it has started."""
         assert self._process.stdin
-        self._process.kill()
-        self._process.wait()
-        with suppress(BrokenPipeError):
-            self._process.stdin.close()
+        try:
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_STOP_S)
+        finally:
+            self._process.kill()
+            self._process.wait()
+            with suppress(BrokenPipeError):
+                self._process.stdin.close()

@@ -33,7 +33,7 @@ class TwoVersions:
             del sys.modules[name]
         sys.path[:] = [str(self.moved(entry) or entry) for entry in sys.path]
         sys.meta_path.insert(0, self)
-        builtins.__import__ = self._import_for  # type: ignore[assignment]
+        builtins.__import__ = self._import_for
 
     def moved(self, path: str | Path | None) -> Path | None:
         """Where a path of the project lies in the worktree. None for any other, such as a library's."""

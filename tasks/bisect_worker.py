@@ -1,7 +1,10 @@
 """The process that samples one commit. It answers each JSON line on its input with one on its output."""
 
+import gc
 import os
+import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -85,4 +88,7 @@ def main(target: str, worktree: str, store: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        main(*sys.argv[1:])
+    gc.freeze()  # Spares the collection at exit.

@@ -1,12 +1,16 @@
 """Bisect on real repositories: the shapes of history, and what it must leave alone."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
 
+import httpx
 import pytest
+
+from backslide.flows.local_server import local_server
 
 
 def verdicts(result, **wanted):
@@ -208,3 +212,34 @@ def test_a_signal_leaves_no_worktree_and_no_process(repo, scratch, stop):
         assert process.wait(60) == 3
     with pytest.raises(ProcessLookupError):
         os.kill(int(mark.readlink().name), 0)
+
+
+def test_under_prefect_each_step_is_a_named_task(repo):
+    good = repo.start()
+    planted = repo.commit({"prompt.txt": "late"})
+    repo.commit()
+    command = ["-m", "backslide", "bisect", "suite.py", "--good", good, "--case", "late", "--json"]
+    with local_server() as server:
+        settings = {"PREFECT_API_URL": server.url, "PREFECT_API_AUTH_STRING": server.auth}
+        done = subprocess.run([sys.executable, *command], env=os.environ | settings, capture_output=True)
+        assert json.loads(done.stdout)["commit"] == planted
+        query = {"sort": "EXPECTED_START_TIME_ASC"}
+        for _ in range(100):  # The server records tasks a moment after their events arrive.
+            tasks = httpx.post(
+                f"{server.url}/task_runs/filter",
+                json=query,
+                auth=tuple(server.auth.split(":", 1)),
+                timeout=60,
+            ).json()
+            if len(tasks) >= 6:
+                break
+            time.sleep(0.3)
+    names = [task["name"].rpartition("-")[0] for task in tasks]
+    assert names == [
+        "frame_question",
+        "compare_ends",
+        "recall_stored_runs",
+        "try_commit",
+        "confirm",
+        "blame_commits",
+    ]
