@@ -202,7 +202,9 @@ class Dispatcher(Sampler):
             self._check_files(row.get("files") or ())
             for call in row.get("calls") or ():
                 turn.unstored.pop(call.get("recording"), None)
-            if kind == "result" and shard.left.pop((row["case_id"], row["sample"]), None):
+            wanted = kind == "result" and (row["case_id"], row["sample"]) in shard.left
+            if wanted:
+                del shard.left[row["case_id"], row["sample"]]
                 self._journal.append(content[0])
                 self._done += 1
             else:

@@ -184,7 +184,7 @@ class ShardSampler(Sampler):
         jobs, rows = self._order.jobs, self._checkout.rows
         ids = list(dict.fromkeys(job[0] for job in jobs))
         cases = dict(zip(ids, self.run.dataset.cases([rows[case_id] for case_id in ids]), strict=True))
-        self._pool.run([Job(rows[case_id], cases[case_id], *rest) for case_id, *rest in jobs])
+        self._pool.run([Job(rows[job[0]], cases[job[0]], *job[1:]) for job in jobs])
 
     def land(self, row: dict[str, Any]) -> None:
         """No result leaves ahead of the files that it may rest on. One that was paid for leaves at once."""

@@ -4,6 +4,7 @@ import duckdb
 import pytest
 
 from backslide.store.files import Store, store_root
+from backslide.store.runs import open_store_if_any
 
 RUN = ("run", "suite.py", "--direct", "--json")
 COUNTS = "select run_id, count(*) as samples from samples group by run_id order by run_id"
@@ -91,6 +92,13 @@ def test_results_outlast_an_outage_and_are_resumed_only_where_they_lie(
 
 def test_the_mirrors_folder_means_the_bucket(bucket):
     assert Store(store_root(bucket), create=True).name == bucket
+
+
+def test_a_store_is_found_in_the_bucket_before_it_has_a_mirror(bucket, machine):
+    assert open_store_if_any() is None
+    Store(create=True)
+    machine()
+    assert open_store_if_any().name == bucket
 
 
 def test_wrong_settings_are_named(bucket, cli, monkeypatch):

@@ -205,8 +205,8 @@ def test_a_lost_worker_costs_only_its_calls_in_flight(
 
     provider.reply = reply
     report = cli("run", "suite.py", "--json", "--dask", cluster.deploy(write(cases=40))).json
-    assert prefect(4) >= 4
     assert once.locked() and (report["verdict"], report["pass_rate"]) == ("pass", 1)
+    assert prefect(4) >= 4
     assert any("A worker was lost" in note for note in report["notes"])
     assert 120 <= len(provider.calls) <= 120 + 2
     machine()

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 SEED_RUN = "_schema"
 
 
+class NoStore(InputError):
+    pass
+
+
 def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
@@ -74,8 +78,8 @@ class Store:
         self.bucket.download([marker])
         self.journals.mkdir(exist_ok=True)
 
-    def _missing(self) -> InputError:
-        return InputError(
+    def _missing(self) -> NoStore:
+        return NoStore(
             f"There is no store at {self.name}. Make a run first with `backslide run SUITE.py`, "
             "or name the store with --store."
         )

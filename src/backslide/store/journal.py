@@ -119,7 +119,7 @@ def _land(store: Store, journal: Path) -> None:
     except pl.exceptions.PolarsError:
         # Such as after a power cut. A resumed run draws the unreadable samples again.
         journal.with_suffix(".damaged").write_bytes(content)
-        sound = b"".join(filter(_is_result, whole_lines.splitlines(keepends=True)))
+        sound = b"".join(line for line in whole_lines.splitlines(keepends=True) if _is_result(line))
         results = read_lines(sound) if sound else None
     if results is not None:
         store.write(run_id, "results", results, part)

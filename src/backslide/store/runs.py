@@ -10,7 +10,7 @@ import duckdb
 import orjson
 
 from backslide.errors import InputError
-from backslide.store.files import Store
+from backslide.store.files import NoStore, Store
 from backslide.store.journal import recover
 from backslide.store.views import Views, export
 
@@ -27,6 +27,13 @@ def open_store(root: str | os.PathLike[str] | None = None) -> Store:
     recover(store)
     refresh_export(store)
     return store
+
+
+def open_store_if_any(root: str | os.PathLike[str] | None = None) -> Store | None:
+    try:
+        return open_store(root)
+    except NoStore:
+        return None
 
 
 @contextmanager
