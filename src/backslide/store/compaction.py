@@ -193,7 +193,10 @@ def _batches(path: Path, slots: dict[int | None, int], schema: pa.Schema) -> Ite
     """A file's rows in their new slots, less those of a pack that no longer count."""
     try:
         with path.open("rb") as file:
-            for batch in pq.ParquetFile(file).iter_batches(_GROUP_ROWS, use_threads=False):
+            reader = pq.ParquetFile(file)
+            # A batch would span row groups, however large their rows are.
+            groups = (reader.read_row_group(n, use_threads=False) for n in range(reader.num_row_groups))
+            for batch in (batch for group in groups for batch in group.to_batches()):
                 if None in slots:
                     column = pa.repeat(slots[None], batch.num_rows)
                 else:
