@@ -64,7 +64,8 @@ class Steps:
             for thread in threads:
                 thread.start()
             for thread in threads:
-                thread.join()
+                while thread.is_alive():
+                    thread.join(0.1)  # Under polars' signal handler, Ctrl-C ends no wait that has no limit.
         finally:
             waiting.clear()
         if errors:

@@ -52,7 +52,7 @@ class Attempt:
 
     def __init__(self, sampler: Sampler, job: Job) -> None:
         self.sampler, self.job = sampler, job
-        self.scope = sampler.meter.scope(self._inputs_hash, job.sample)
+        self.scope = sampler.meter.scope(partial(sampler.run.dataset.input_hash, job.row), job.sample)
         self.started = monotonic()
         self.deadline = self.started + sampler.suite.timeout
         self.answer = Answer()

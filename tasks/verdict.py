@@ -1,6 +1,7 @@
 """A run's own verdict: the comparison with its baseline, and what else stands in the way of a pass."""
 
 import os
+from collections import Counter
 from dataclasses import asdict, replace
 
 from backslide.baseline.changes import listed
@@ -41,6 +42,13 @@ def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
         comparison.doubts.append(Finding("baseline", "undecided", message))
     if not (run.options.selection.partial or sampler.stopped):
         _note_idle_graders(run, snapshot)
+    served = Counter(
+        (row["role"], row["grader"], row["model"]) for row in snapshot.models if row["served_model"]
+    )
+    if mixed := sorted({model for (_, _, model), versions in served.items() if versions > 1}):
+        run.notes.append(
+            f"More than one version of {listed(mixed)} answered in this run. The models view has them."
+        )
     if any(bound.grader.model for bound in run.grading.graders):
         _weigh_judges(run, comparison)
     second_look = gate.second_look and not run.source and not sampler.stopped

@@ -147,6 +147,7 @@ def hang(item):
     time.sleep(900)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
+import polars  # It installs a handler of its own.
 try:
     run_flow("steps", lambda steps: steps.map(hang, [0, 1]), direct=True, run_name="run")
 except KeyboardInterrupt:

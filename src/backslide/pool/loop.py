@@ -148,7 +148,7 @@ class LoopPool(Pool):
             if self.running.pop(slot, False):
                 slot.work.finish()
                 slot.batch.count_down()
-                self._loop.call_soon(self._fill, context=self.context)
+                self._fill()
         except Abandoned:
             pass
         except (Exception, KeyboardInterrupt) as error:

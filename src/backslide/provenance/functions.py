@@ -7,6 +7,7 @@ Comments, docstrings and layout do not count.
 import ast
 import dataclasses
 import functools
+import gc
 import inspect
 import linecache
 import os
@@ -165,12 +166,23 @@ def _syntax(code: CodeType) -> tuple[Any, list[ast.AST]]:
 def _functions(source: str) -> dict[tuple[int, str], list[Any]]:
     found: dict[tuple[int, str], list[Any]] = {}
     with suppress(SyntaxError):
-        for node in ast.walk(ast.parse(source)):
+        for node in ast.walk(_parse(source)):
             if isinstance(node, ast.Lambda):
                 found.setdefault((node.lineno, "<lambda>"), []).append(node)
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 found[min(part.lineno for part in [node, *node.decorator_list]), node.name] = [node]
     return found
+
+
+def _parse(source: str) -> ast.AST:
+    """Python 3.11 crashes if a collection lets another thread parse meanwhile, as Prefect's does."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return ast.parse(source)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _plain(node: Any) -> Any:

@@ -65,7 +65,7 @@ def gather(
     if not found:
         names = ", ".join(sorted({run["suite"] for run in newest_first(store)})) or "none"
         raise InputError(
-            f'The store at {store.root} has no complete{"" if partial else ", full"} run of "{suite or "any suite"}". '
+            f'The store at {store.name} has no complete{"" if partial else ", full"} run of "{suite or "any suite"}". '
             f"Its suites: {names}.{'' if partial else ' Add --partial to count smoke runs and other selections.'}"
         )
     views = Views(store, [run["run_id"] for run in found])

@@ -39,7 +39,12 @@ def open_store_if_any(root: str | os.PathLike[str] | None = None) -> Store | Non
 @contextmanager
 def exporting(store: Store) -> Iterator[None]:
     """Refresh the exported views beside other work."""
-    thread = threading.Thread(target=refresh_export, args=(store,), daemon=True)
+
+    def refresh() -> None:
+        with suppress(KeyboardInterrupt):  # Polars raises it in whichever thread it is working in.
+            refresh_export(store)
+
+    thread = threading.Thread(target=refresh, daemon=True)
     thread.start()
     try:
         yield
