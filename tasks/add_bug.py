@@ -1,10 +1,11 @@
 """Turning a failing input into a case: where it comes from, where it goes, and what a trial run says."""
 
 import copy
-from dataclasses import dataclass, replace
+import os
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import orjson
 import polars as pl
@@ -16,6 +17,7 @@ from backslide.cases.load import Dataset
 from backslide.cases.logs import read_log
 from backslide.cases.masking import Masker
 from backslide.cases.problems import Problems
+from backslide.cases.read_json import parse_json
 from backslide.cases.signature import Signature
 from backslide.cases.values import Kind
 from backslide.errors import InputError
@@ -36,6 +38,11 @@ _TRIAL = """
     from raw.results
     order by outcome in ('fail', 'task_error') desc, outcome = 'pass', sample
 """
+_NOT_ADDED = {
+    "passes": "The suite passes this case: its graders miss the bug. Give --expected, or add a check.",
+    "ungraded": "No check applies to this case. Give --expected or --expect.",
+    "unknown": "The case could not be run or graded. Try again.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +64,22 @@ class Trial:
     samples: int
     output: str | None
     reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Addition(Trial):
+    """A trial, and what came of it."""
+
+    added: bool
+    case_id: str
+    file: str
+    run_id: str
+    notes: list[str]
+
+
+def from_text(text: str | None, inputs: str | None) -> Case:
+    """The task's only argument, or all of them as JSON."""
+    return Case(inputs={"input": text} if inputs is None else _object("--inputs", inputs))
 
 
 def from_log(suite: Suite, path: Path, entry: str | None) -> Case:
@@ -82,6 +105,26 @@ def from_store(suite: Suite, store: Store, run: str | None, case_id: str) -> Cas
         inputs, expect = orjson.loads(row["inputs"]), orjson.loads(row["expect"])
         return Case("", row["category"], inputs, expect, metadata={"source": f"run {run_id}, case {case_id}"})
     raise InputError(f'Run {run_id} has no visible case "{case_id}". See its cases with `backslide show`.')
+
+
+def described(
+    case: Case,
+    *,
+    id: str | None,
+    category: str | None,
+    expected: str | None,
+    expect: str | None,
+    note: str | None,
+) -> Case:
+    """The case with what the user says of it. `expect` is JSON."""
+    wanted = _object("--expect", expect or "{}") | ({} if expected is None else {"output": expected})
+    return replace(
+        case,
+        id=id or "",
+        category=category or case.category,
+        expect=case.expect | wanted,
+        metadata=case.metadata | ({"note": note} if note else {}),
+    )
 
 
 def prepare_bug(suite: Suite, case: Case, to: Path | None = None) -> Bug:
@@ -123,12 +166,30 @@ def judge_trial(views: Views) -> Trial:
     return Trial(result, failed, len(samples), samples[0]["output"], samples[0]["reason"])
 
 
+def add_if_failing(suite: Suite, bug: Bug, views: Views, run_id: str, *, force: bool = False) -> Addition:
+    """`views` and `run_id` are those of the bug's trial."""
+    trial = judge_trial(views)
+    added = force or trial.result == "fails"
+    notes = add_bug(suite, bug) if added else [f"{_NOT_ADDED[trial.result]} --force adds it as it is."]
+    file = os.path.relpath(bug.file)
+    return Addition(**asdict(trial), added=added, case_id=bug.case.id, file=file, run_id=run_id, notes=notes)
+
+
 def add_bug(suite: Suite, bug: Bug) -> list[str]:
     """Appends the case, and gives what else the user should know."""
     append_cases(bug.file, [bug.case], task=suite.task, columns=suite.columns, types=suite.types)
     if bug.case.id in load_dataset(suite).frame["case_id"]:
         return bug.notes
     return [*bug.notes, f"{bug.file.name} is not among the suite's cases yet. Add it to `cases`."]
+
+
+def _object(option: str, text: str) -> dict[str, Any]:
+    try:
+        if isinstance(value := parse_json(text), dict):
+            return value
+    except ValueError:
+        pass
+    raise InputError(f"""{option} takes a JSON object, such as '{{"name": "value"}}'.""")
 
 
 def _last_writable(dataset: Dataset) -> Path:

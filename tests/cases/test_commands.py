@@ -7,8 +7,12 @@ import pytest
 from provider import KEY, Provider
 
 from backslide import Case
+from backslide.calibration.labels import Item, write_items
+from backslide.calibration.sheet import sheet_rows
+from backslide.calibration.status import write_results
 from backslide.cases.load import load_cases
 from backslide.cli import invoke
+from backslide.suite_file import load_suite
 from backslide.tasks.audit import audit
 
 SUITE = """
@@ -109,14 +113,15 @@ def test_import_leaves_out_what_the_suite_has(cli, write):
 
 def test_the_holdout_shows_only_as_totals(cli, write, tmp_path):
     assert cli("cases", "freeze", "suite.py")[1]["frozen"] == 20
-    held = [case for case in cli("cases", "list", "suite.py")[1] if case["holdout"]]
+    held = [case for case in cli("cases", "list", "suite.py", "--reveal")[1] if case["holdout"]]
+    assert len(held) == 20
     write("broken.txt", held[0]["inputs"]["question"])
     assert (cli(*RUN)[1]["cases"], cli(*RUN, "--smoke")[1]["cases"]) == (80, 30)
     report = cli(*RUN, "--holdout")[1]
     cli("accept", "suite.py")
     shown = [json.dumps(report), (tmp_path / "shop.baseline.jsonl").read_text()]
     shown += [json.dumps(cli("sql", f"from {view}")[1]) for view in ("cases", "samples", "grades")]
-    shown += [json.dumps(cli("cases", "audit", "suite.py")[1])]
+    shown += [json.dumps(cli("cases", command, "suite.py")[1]) for command in ("audit", "list")]
     assert report["cases"] == 100
     assert not [case["id"] for case in held for text in shown if f'"{case["id"]}"' in text]
 
@@ -124,6 +129,41 @@ def test_the_holdout_shows_only_as_totals(cli, write, tmp_path):
     assert "was edited" in cli(*RUN)[1]["error"]
     assert cli("cases", "freeze", "suite.py")[0] == 2
     assert "accepted so far: 1" in cli("cases", "freeze", "suite.py", "--accept-edits", as_json=False)[1]
+
+
+def test_list_hides_frozen_cases_and_counts_each_look(cli, write):
+    marked = ROWS.replace("expected", "expected,holdout").replace("question 0,yes", "question 0,yes,x")
+    write("cases.csv", marked)
+    cli(*RUN)
+    cli("cases", "freeze", "suite.py")
+    for target in ("suite.py", "cases.csv"):
+        listed = cli("cases", "list", target)[1]
+        assert (len(listed), [case["id"] for case in listed if case["holdout"]]) == (81, ["c0"])
+    lines = cli("cases", "list", "suite.py", as_json=False)[1].splitlines()
+    assert (len(lines), lines[-1]) == (81, "80 cases, and 20 in the hold-out, which --reveal shows.")
+    assert len(cli("cases", "list", "cases.csv", "--reveal")[1]) == 100
+    text = cli("cases", "list", "suite.py", "--reveal", as_json=False)[1]
+    assert (text.count("(hold-out)"), text.endswith("Looks at the hold-out so far: 2.\n")) == (20, True)
+
+
+@pytest.mark.parametrize(("pattern", "store"), [(".", "results"), ("**/*", "results"), ("**/*", ".")])
+def test_a_glob_or_folder_leaves_out_backslides_own_files(cli, write, tmp_path, pattern, store):
+    write("suite.py", SUITE.replace("cases.csv", pattern))
+    write("intent.labels.jsonl", '{"id": "mine", "input": "a", "expected": "yes"}')
+    write("report.json", json.dumps(cli(*RUN, "--store", store)[1]))
+    assert cli("accept", "suite.py", "--store", store)[0] == 0
+    cli("cases", "freeze", "suite.py")
+    suite, items = load_suite("suite.py"), [Item("item-0123456789", "c1", inputs={"question": "q"})]
+    write_items(suite.beside("labels.jsonl"), items)
+    write_results(suite, {})
+    write("sheet.csv", ",".join(sheet_rows(items, "Right?")[0]) + "\nitem-0123456789,,,Right?,q,a")
+    write("prefect.yaml", "deployments: []")
+    assert [file.name for file in load_cases(pattern, base=tmp_path).files] == [
+        "cases.csv",
+        "intent.labels.jsonl",
+    ]
+    code, report = cli(*RUN, "--store", store)
+    assert (code, report["cases"]) == (0, 81)
 
 
 ASKING = """

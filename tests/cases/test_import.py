@@ -210,9 +210,65 @@ def test_ordinary_numbers_and_words_stay():
 
 
 @pytest.mark.parametrize(
-    "unit", ["a", "1", "1 ", "a.", "a@", "+", "0-", "sk-", "token: ", "eyJ", "://a:", "a'"]
+    "unit",
+    [
+        "a",
+        "1",
+        "1 ",
+        "a.",
+        "a@",
+        "+",
+        "0-",
+        "sk-",
+        "token: ",
+        "eyJ",
+        "://a:",
+        "a'",
+        "%2B",
+        "pwd=..",
+        "token ",
+    ],
 )
 def test_masking_takes_linear_time(unit):
     start = time.process_time()
     Masker()(unit * 30_000 + "@")
     assert time.process_time() - start < 1
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("phone:415-555-2671,415-555-2672", "phone:<PHONE>,<PHONE>"),
+        ("4155552671,4155552672;06 12 34 56 78,06 12 34 56 79", "<PHONE>,<PHONE>;<PHONE>,<PHONE>"),
+        ("415-555-2671x12 or text me 612 345 678", "<PHONE>x12 or text me <PHONE>"),
+        ("?email=amy%2Bshop%40acme.com&x=1", "?email=<EMAIL>&x=1"),
+        ("我的邮箱是bob@acme.com请回复", "我的邮箱是<EMAIL>请回复"),
+        ("メールはbob@acme.co.jpです。bob@acme.com입니다", "メールは<EMAIL>です。<EMAIL>입니다"),
+        ("我的密码是hunter22请重置", "我的密码是<KEY>请重置"),
+        ("Password: correcthorse", "Password: <KEY>"),
+        ('{"password": "correct horse; 9", "a": 1}', '{"password": "<KEY>", "a": 1}'),
+        ("my password is Tr0ub4dor&3xyz99.", "my password is <KEY>."),
+        ("DB_PASSWORD=a;b,c'd&e next", "DB_PASSWORD=<KEY> next"),
+        ("api key 9f8e7d6c5b4a39281706f5e4d3c2b1a0, thanks", "api key <KEY>, thanks"),
+        ("Authorization: Basic dXNlcjpwYXNz", "Authorization: Basic <KEY>"),
+        ("redis://:p@ss@db/0", "redis://:<KEY>@db/0"),
+        ("4111/1111/1111/1111 or 4111 1111\n1111 1111", "<CARD> or <CARD>"),
+        ("card 4111-1111-1111-111", "card <CARD>"),
+        ({"password": "horse", "max_tokens": "5"}, {"password": "<KEY>", "max_tokens": "5"}),
+    ],
+)
+def test_a_secret_is_masked_whole_and_nothing_beside_it(text, masked):
+    assert Masker()(text) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I forgot my password yesterday, and the password reset link and api key rotation fail",
+        "Seasons 2021/2022/2023/2024 cost 1,234,567,890 or 1234567890,50",
+        "Call me on 2025-03-15 about order 112-4567890-1234567; a 50%40 split",
+        "Is the token limit 128000? Unexpected token: else",
+    ],
+)
+def test_talk_about_secrets_stays(text):
+    assert Masker()(text) == text

@@ -152,6 +152,11 @@ def test_all_problems_are_reported_together(refusal):
     ("name", "content", "words"),
     [
         ("c.csv", "input\nok\nGröße\n".encode("cp1252"), "c.csv, row 3: the text after"),
+        (
+            "c.csv",
+            "input\nit’s\n".encode("cp1252"),
+            'Windows-1252. Save the file as UTF-8 (in Excel, "CSV UTF-8")',
+        ),
         ("c.csv", 'input,expected\n"open,a\nb,c\n', "row 2: a quote mark opens a cell"),
         ("c.csv", "input,Input\na,b\n", 'the column "input" twice'),
         ("c.csv", "input,expected\n", "there are no cases"),

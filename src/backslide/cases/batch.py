@@ -10,6 +10,7 @@ from backslide.cases.layout import EXPECT, FIELDS, INPUTS, METADATA, Layout, Par
 from backslide.cases.limits import MAX_COLUMNS
 from backslide.cases.problems import Place
 from backslide.cases.source import Source
+from backslide.cases.values import as_choices
 
 _FIELDS = ("id", "category", "difficulty", "holdout", "must_pass")
 _MAX_SHAPES = 64
@@ -132,7 +133,8 @@ def _nested(layout: Layout, section: int, values: list[Any]) -> Objects:
 
 def _check_plain(layout: Layout, target: Target, values: list[Any]) -> None:
     kind = layout.kinds.get((target.section, target.name or ""))
-    if target.convert or (kind and not _types(values) <= {kind.plain, NoneType}):
+    converts = list in _types(values) if target.convert is as_choices else target.convert
+    if converts or (kind and not _types(values) <= {kind.plain, NoneType}):
         raise _NotPlain
 
 

@@ -22,7 +22,6 @@ _TYPES = frozenset(
 )
 _ALIASES = {"fn": "javascript", "eval": "javascript", "grade": "llm-rubric"}
 _CELL = re.compile(r"(not-)?([a-z0-9-]+)(?:\((\d+(?:\.\d+)?)\))?(?::(.*))?", re.DOTALL)
-_VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 # pydantic-evals evaluators: the type here, and the argument that the short form sets.
 _EVALUATORS = {
     "Equals": ("equals", "value"),
@@ -87,22 +86,6 @@ def _evaluator(item: Any) -> Check:
     if name == "MaxDuration" and isinstance(arguments.get(first), int | float):
         return {"type": kind, "threshold": arguments.pop(first) * 1000, **arguments}
     return {"type": kind, **{"value" if key == first else key: item for key, item in arguments.items()}}
-
-
-def fill_variables(checks: list[Check], variables: dict[str, Any]) -> list[Check]:
-    """promptfoo's `{{name}}` in a check's value. It is substituted once, so data is never rendered."""
-
-    def filled(value: Any) -> Any:
-        if isinstance(value, list):
-            return [filled(item) for item in value]
-        if isinstance(value, str):
-            return _VARIABLE.sub(lambda match: str(variables.get(match[1], match[0])), value)
-        return value
-
-    return [
-        {**check, "value": filled(check["value"])} if isinstance(check, dict) and "value" in check else check
-        for check in checks
-    ]
 
 
 def parse_tags(cell: Any) -> list[str]:

@@ -30,6 +30,8 @@ class Dataset:
     places: list[Place] = field(default_factory=list)
     #: The cases that JSON cannot hold, and those that the user made, by position.
     objects: dict[int, Case] = field(default_factory=dict)
+    #: The positions of the cases that are held out by a freeze alone, and not by their own `holdout`.
+    frozen: list[int] = field(default_factory=list)
     attachments: Attachments = field(default_factory=Attachments)
 
     def __len__(self) -> int:

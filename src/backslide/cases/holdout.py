@@ -40,8 +40,8 @@ class Freeze:
     files: list[str]
 
 
-def with_frozen(dataset: Dataset, problems: Problems, *, check: bool) -> pl.DataFrame:
-    """The frame with the frozen cases marked. With `check`, an edited or removed one is a problem."""
+def mark_frozen(dataset: Dataset, problems: Problems, *, check: bool) -> None:
+    """Hold the frozen cases out. With `check`, an edited or removed one is a problem."""
     for folder in dict.fromkeys(path.parent for path in dataset.files):
         for path in folder.glob(f"*{_SUFFIX}"):
             if not path.with_suffix("").exists():
@@ -52,7 +52,7 @@ def with_frozen(dataset: Dataset, problems: Problems, *, check: bool) -> pl.Data
     locks = _read_locks(dataset)
     frozen = {key: content for lock in locks.values() for key, content in lock.frozen.items()}
     if not frozen:
-        return dataset.frame
+        return
     keys = _keys(dataset)
     held = keys.is_in(list(frozen))
     if check:
@@ -65,7 +65,8 @@ def with_frozen(dataset: Dataset, problems: Problems, *, check: bool) -> pl.Data
             if gone := len(lock.frozen.keys() - present):
                 message = f"frozen cases removed or changed: {gone}. Undo the edit, or {_ACCEPT}."
                 problems.add(path.name, message)
-    return dataset.frame.with_columns(holdout=pl.col("holdout") | held)
+    dataset.frozen = (held & ~dataset.frame["holdout"]).arg_true().to_list()
+    dataset.frame = dataset.frame.with_columns(holdout=pl.col("holdout") | held)
 
 
 def freeze(dataset: Dataset, share: float | None = None) -> Freeze:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from backslide.cases import checks
+from backslide.cases.misspelling import meant
 from backslide.cases.problems import shown
 from backslide.cases.read_json import parse_json
 from backslide.cases.signature import Signature
 from backslide.cases.source import plain_name
-from backslide.cases.values import Kind, as_conversation, as_flag, as_label
+from backslide.cases.values import Kind, as_choices, as_conversation, as_flag, as_label
 
 #: A case's plain fields, inputs, expect and metadata.
 Parts = tuple[dict[str, Any], dict[str, Any], dict[str, Any], dict[str, Any]]
@@ -24,6 +25,12 @@ _CHECKS = {
     "evaluators": checks.parse_evaluators,
 }
 _PROMPTFOO_CHECK = re.compile(r"__expected\d*")
+# Names whose misspelling would turn something off, each with the role that it fills.
+_GUARDED = {
+    **dict.fromkeys(("expected", "expected_output", "expect"), "expect"),
+    **{name: name for name in ("category", "difficulty", "holdout", "must_pass")},
+    **dict.fromkeys(_CHECKS, "checks"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +74,10 @@ class Layout:
             return kind.takes_text if kind else target.section in (FIELDS, EXPECT)
         return plain_name(column) in ("output", "value", "target", "ideal")
 
+    def has_type(self, parameter: str) -> bool:
+        """Whether an input is given a type other than text."""
+        return (INPUTS, parameter) in self.kinds and not self.kinds[INPUTS, parameter].only_text
+
     def plan(self, columns: tuple[str, ...]) -> list[tuple[str, Target]]:
         """Other tools' names count only in a record of that tool's shape, and never over our own."""
         if columns in self._plans:
@@ -78,13 +89,14 @@ class Layout:
         for column in columns:
             name = plain_name(column)
             self.unused_columns.pop(name, None)
-            targets = self._targets(column)
+            targets = self._targets(column) or _misspelt(self.columns.get(name, column), roles)
             if not targets and promptfoo and self.signature.takes_any and not name.startswith("__"):
                 targets = [Target(INPUTS, column.strip())]
             if not targets:
                 targets = [Target(METADATA, plain_name(self.columns.get(name, name)))]
                 if name in ("target", "ideal") and "input" in names and "expect" not in roles:
-                    targets.append(Target(EXPECT, "output"))
+                    typed = (EXPECT, "output") in self.kinds
+                    targets.append(Target(EXPECT, "output", None if typed else as_choices))
                 if name == "name" and "inputs" in names and "id" not in roles:
                     targets = [Target(FIELDS, "id", as_label)]
             steps += [(column, target) for target in targets]
@@ -195,3 +207,24 @@ class Layout:
     def is_whole_input(self, value: Iterable[str]) -> bool:
         """pydantic-evals passes `inputs` as one argument."""
         return self.signature.only == "inputs" and list(value) != ["inputs"]
+
+
+def _misspelt(column: str, roles: set[str | None]) -> list[Target]:
+    """A target that refuses any value. Beside the real `category`, a `category2` is only metadata."""
+    prefix, dot, key = column.strip().partition(".")
+    if dot and key:
+        word = meant(prefix, ("expect", "expected", "inputs"))
+        word = word and f"{word.removesuffix('ed')}.{key}"
+    elif prefix.startswith("_") and meant(prefix.rstrip("0123456789"), ["expected"]):
+        word = "__expected"
+    else:
+        word = meant(
+            prefix, (name for name, role in _GUARDED.items() if role == "checks" or role not in roles)
+        )
+
+    def refuse(value: Any) -> None:
+        raise ValueError(
+            f'the name is close to "{word}". Rename it to that, or to "metadata.{column.strip()}".'
+        )
+
+    return [Target(METADATA, column, refuse)] if word else []

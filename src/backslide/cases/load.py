@@ -11,7 +11,7 @@ import polars as pl
 
 from backslide.case import Case
 from backslide.cases.dataset import Dataset
-from backslide.cases.holdout import with_frozen
+from backslide.cases.holdout import mark_frozen
 from backslide.cases.layout import Layout
 from backslide.cases.problems import Problems, shown
 from backslide.cases.read import find_files, read_file, read_frame
@@ -90,7 +90,7 @@ def load_cases(
     if whole_suite:
         _check_suite(dataset, problems)
         problems.raise_any()
-        dataset.frame = with_frozen(dataset, problems, check=check_frozen and task is not None)
+        mark_frozen(dataset, problems, check=check_frozen and task is not None)
     problems.raise_any()
     return dataset
 

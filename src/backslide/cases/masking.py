@@ -11,29 +11,61 @@ _KEY = re.compile(
     r"|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)",
     re.ASCII,
 )
-_SECRET_NAME = r"(?:api[ _-]?key|access[ _-]?key|secret(?:[ _-]?key)?|token|password|passwd|passcode)"
-# What follows such a name is a secret if it is assigned to it, or has a digit, as no ordinary word does.
+_KEY_NAME = r"(?:(?:api|access|secret|private|licen[cs]e)[ _-]?key|secret|token)"
+_PASSWORD = r"(?:pass(?:word|wd|code|phrase)|pwd|密码|パスワード)"
+_SECRET_NAME = rf"(?:{_KEY_NAME}|{_PASSWORD})"
+_SECRET_FIELD = re.compile(rf"(?:{_SECRET_NAME}|authorization)$", re.IGNORECASE)
+_UNSPACED = r"\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uac00-\ud7af\uff00-\uffef"
+# A secret runs to the next space, less the sentence's punctuation. Any symbol may be part of it.
+_SECRET = rf"""[^\s{_UNSPACED}]{{3,}}(?<![.,;"')\]}}])"""
+# No ordinary word has a digit or one of these symbols in it.
+_NO_WORD = r"(?=[^\s\d@#$%^&*_+=]{0,80}[\d@#$%^&*_+=])(?=\S{6})"
+# Each has one group, the words that show the rest to be a secret.
 _NAMED_SECRET = re.compile(
-    rf"""({_SECRET_NAME}["']?(?: ?= ?["']?|: ?["'])"""
-    rf"""|(?:{_SECRET_NAME}(?:: ?| is:? )|\bbearer )(?=\S{{0,80}}\d))"""
-    r"""(?!<[A-Z]+>)[^\s"'&,;]{6,}|(://[^\s:/@]{1,80}:)[^\s/@]{1,200}(?=@)""",
+    "|".join(
+        rf"({before})(?!<[A-Z]+>){secret}"
+        for before, secret in (
+            (rf"""{_SECRET_NAME}["']?(?: ?[=:] ?| is:? )\"""", r'[^"\n]{1,200}(?=")'),
+            (rf"""{_SECRET_NAME}["']?(?: ?[=:] ?| is:? )'""", r"[^'\n]{1,200}(?=')"),
+            (rf"[?&][\w-]{{0,30}}(?:{_SECRET_NAME}|key)=", r"""[^\s&"']{4,}"""),
+            (
+                rf"""{_SECRET_NAME} ?= ?|(?:{_PASSWORD}|api[ _-]?key)["']?(?: ?[:\uff1a]\s{{0,3}}|是)""",
+                _SECRET,
+            ),
+            (r"""authorization["']?[:=] ?["']?(?:basic|bearer|token|digest|api-?key) """, _SECRET),
+            (
+                rf"""(?:{_SECRET_NAME}|\bbearer|authorization)["']?(?::| is:?| was| to|(?=\s))\s{{0,3}}""",
+                _NO_WORD + _SECRET,
+            ),
+            (r"://[^\s:/@]{0,80}:", r"[^\s/]{1,200}(?=@)"),
+        )
+    ),
     re.IGNORECASE,
 )
-_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++(?:'[\w.+-]++)?@[\w-]++(?:\.[\w-]+)+")
+# In a script without spaces, an address ends where that script starts again.
+_LETTER = rf"[^\W{_UNSPACED}]"
+_LOCAL = rf"(?:{_LETTER}|[.+-]|%2[Bb])"
+_EMAIL = re.compile(
+    rf"(?<!{_LETTER})(?<![.+-])(?<!%(?=2[Bb])){_LOCAL}++(?:'{_LOCAL}++)?(?:@|\uff20|%(?:25)?40)"
+    rf"(?:{_LETTER}|-)++(?:\.(?:{_LETTER}|-)+)+"
+)
 _GAP = r"[ \u00a0\u202f.\u2010-\u2013-]"
+_CARD_GAP = rf"(?:{_GAP}|[\s/_])"
 _CARD = re.compile(
-    rf"(?<!\d)(?:(?P<grouped>\d{{4}}(?:{_GAP}{{1,3}}\d{{4}}){{3}}|3\d{{3}}{_GAP}\d{{6}}{_GAP}\d{{4,5}})"
-    r"|[2-6]\d{12,18})(?!\d)"
+    rf"(?<!\d)(?:(?P<grouped>\d{{4}}(?:{_GAP}{{1,3}}\d{{4}}){{3}}|3\d{{3}}{_CARD_GAP}\d{{6}}{_CARD_GAP}\d{{4,5}}"
+    rf"|[3-6]\d{{3}}(?:{_CARD_GAP}{{1,3}}\d{{4}}){{2}}{_CARD_GAP}{{1,3}}\d{{3,4}})"
+    rf"|[2-6]\d{{12,18}}|[2-6]\d{{3}}(?:(?:{_CARD_GAP}|,){{1,3}}\d{{4}}){{3}})(?!\d)"
 )
 _PHONE = re.compile(
-    r"(?<![0-9A-Za-z$€£#])(?<!\d[.,])(?<![0-9A-Z]-)(?:"
+    r"(?<![0-9A-Za-z$€£#])(?<!\d\.)(?:(?<!\d,)|(?<=\d{4},)|(?<=\D\d\d,))(?<![0-9A-Z]-)(?:"
     rf"\+ ?\(?\d(?:{_GAP}?[()]?{_GAP}?\d){{7,14}}"
     rf"|(?:1{_GAP}?)?(?:\(\d{{3}}\){_GAP}?|\d{{3}}{_GAP})\d{{3}}{_GAP}?\d{{4}}"
     rf"|\(?(?!\d\d?[./-]\d\d?[./-]\d{{4}}(?!\d))0\d(?:\)?(?:{_GAP}|/| / )?\d){{7,12}}"
     rf"|\d{{3,5}}{_GAP}\d{{4}}{_GAP}\d{{4}}|[6-9]\d{{4}} \d{{5}}|\d{{10,11}}"
-    r")(?![0-9A-Za-z]|[.,-]\d)"
-    rf"|(?P<said>(?i:phone|call(?: me)?|mobile|cell|tel)\W{{1,3}}(?:(?:number|is|at|on)\W{{1,2}}){{0,2}})"
-    rf"\d{{3,4}}{_GAP}?\d{{4}}(?!{_GAP}?\d)"
+    r")(?![0-9A-WYZa-wyz]|[.-]\d|,\d\d?(?![ -]?\d))"
+    r"|(?P<said>(?i:phone|call(?: me)?|text me|my number|whatsapp|mobile|cell|tel|fax)\W{1,3}"
+    r"(?:(?:number|is|at|on)\W{1,2}){0,2})"
+    rf"(?!\d{{4}}-\d\d-\d\d|\d\d?[.-]\d\d?[.-]\d{{4}})\d(?:{_GAP}?\d){{6,11}}(?!{_GAP}?\d)"
 )
 _REFERENCE = re.compile(
     r"\b(?:order|invoice|ticket|tracking|booking|isbn)\W+(?:(?:id|no|number|is)\W+){0,2}$", re.I
@@ -48,16 +80,19 @@ class Masker:
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self(key): self(item) for key, item in value.items()}
+            return {self(key): self._field(key, item) for key, item in value.items()}
         if isinstance(value, list):
             return [self(item) for item in value]
         if not isinstance(value, str):
             return value
         text = _KEY.sub(lambda match: self._mark("key"), value)
-        text = _NAMED_SECRET.sub(lambda match: (match[1] or match[2]) + self._mark("key"), text)
-        if "@" in text:
-            text = _EMAIL.sub(lambda match: self._mark("email"), text)
+        text = _NAMED_SECRET.sub(lambda match: match[match.lastindex or 0] + self._mark("key"), text)
+        text = _EMAIL.sub(lambda match: self._mark("email"), text)
         return _PHONE.sub(self._phone, _CARD.sub(self._card, text))
+
+    def _field(self, name: Any, value: Any) -> Any:
+        secret = isinstance(value, str) and value and _SECRET_FIELD.search(str(name))
+        return self._mark("key") if secret else self(value)
 
     def _mark(self, kind: str) -> str:
         self.counts[kind] += 1
@@ -74,5 +109,6 @@ class Masker:
         return (match["said"] or "") + self._mark("phone")
 
 
-def _passes_luhn(digits: str) -> bool:
+def _passes_luhn(number: str) -> bool:
+    digits = re.sub(r"\D", "", number)
     return sum(sum(divmod(int(digit) * (1 + n % 2), 10)) for n, digit in enumerate(digits[::-1])) % 10 == 0

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from backslide.cases.limits import MAX_FILE_BYTES
+from backslide.cases.own_files import is_own_file
 from backslide.cases.problems import Problems
 from backslide.cases.read_json import read_json, read_jsonl
 from backslide.cases.read_table import read_delimited, read_workbook
@@ -112,4 +113,4 @@ def find_files(patterns: Iterable[str | os.PathLike], base: Path, problems: Prob
 def _is_case_file(path: Path) -> bool:
     """Editors leave locks such as `~$cases.xlsx`, and pydantic-evals writes a schema beside its cases."""
     skipped = path.name.startswith((".", "~$")) or path.name.endswith("_schema.json")
-    return path.suffix.lower() in READERS and not skipped and path.is_file()
+    return path.suffix.lower() in READERS and not skipped and path.is_file() and not is_own_file(path)

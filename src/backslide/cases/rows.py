@@ -11,11 +11,11 @@ import polars as pl
 
 from backslide.case import DEFAULT_CATEGORY, Case
 from backslide.cases import checks
-from backslide.cases.attachments import inlined
 from backslide.cases.batch import Batch, plain_batch
 from backslide.cases.dataset import Dataset
 from backslide.cases.layout import Parts
 from backslide.cases.limits import MAX_CASES, MAX_COLUMNS
+from backslide.cases.other_tools import follow_other_tools
 from backslide.cases.problems import Place, shown
 from backslide.cases.read_json import TOO_DEEP
 from backslide.cases.schema import COLUMNS
@@ -120,7 +120,7 @@ class Rows:
             raise ValueError(f"the case has more than {MAX_COLUMNS:,} keys. Remove some.")
         parts = self._layout.split(record, source.cells)
         if source.shared or "vars" in record or "checks" in parts[2]:
-            self._follow_other_tools(source, record, parts)
+            follow_other_tools(self._layout, source, record, parts)
         if not source.opaque:
             try:
                 orjson.dumps(parts)
@@ -128,24 +128,6 @@ class Rows:
                 broken = "it holds half of a Unicode character (a lone surrogate). Remove that escape."
                 raise ValueError(broken if "surrogate" in str(error) else TOO_DEEP) from None
         return parts
-
-    def _follow_other_tools(self, source: Source, record: dict[str, Any], parts: Parts) -> None:
-        """The checks and variables that promptfoo and pydantic-evals give every case, and `{{name}}`."""
-        _, inputs, expect, metadata = parts
-        defaults = source.shared.get("defaultTest") or {}
-        if not isinstance(defaults, dict):
-            raise ValueError('"defaultTest" is not an object. Write it out in this file.')
-        for name, value in (defaults.get("vars") or {}).items():
-            inputs.setdefault(name, value)
-        shared = checks.parse_checks(defaults.get("assert") or [])
-        shared += checks.parse_evaluators(source.shared.get("evaluators") or [])
-        if shared:
-            expect["checks"] = [*expect.get("checks", []), *shared]
-        if any(key == "vars" or key.startswith("__expected") for key in record):
-            for name in inputs.keys() - self._layout.attachments:
-                inputs[name] = inlined(inputs[name], source.folder)
-            if "checks" in expect:
-                expect["checks"] = checks.fill_variables(expect["checks"], metadata | inputs)
 
     def _append(
         self, batch: Batch, source: Source, place: Place, parts: Parts, made: Case | None = None

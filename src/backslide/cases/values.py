@@ -47,6 +47,13 @@ def as_label(value: Any) -> str:
     return to_text(value).strip('"')
 
 
+def as_choices(value: Any) -> Any:
+    """Inspect's `target` and OpenAI Evals' `ideal`, where a list holds answers of which any is right."""
+    if not isinstance(value, list):
+        return value
+    return {"$one_of": value} if len(value) > 1 else next(iter(value), None)
+
+
 def as_conversation(text: str) -> Any:
     """A cell that holds a JSON list of chat messages is that list. Any other stays text."""
     if text.startswith("[") and '"role"' in text:

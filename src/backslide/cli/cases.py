@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import asdict, replace
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, Parameter
 
-from backslide.case import Case
 from backslide.cli import BAD_INPUT, COULD_NOT_TELL
 from backslide.cli.output import Json, StoreDir, SuiteFile, emit, say
 from backslide.cli.run import Flag, run_with_progress
 from backslide.errors import InputError
-from backslide.jsontext import to_text
 from backslide.options import Options
-from backslide.reports.wording import plural
+from backslide.reports import case_commands as wording
 
 if TYPE_CHECKING:
     from backslide.cases.load import Dataset
@@ -28,30 +26,24 @@ Cases = Annotated[
     str, Parameter(help="A case file, glob or folder, or the Python file that makes the suite.")
 ]
 Text = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
-_NAMES_SHOWN = 10
-_NOT_ADDED = {
-    "passes": "The suite passes this case: its graders miss the bug. Give --expected, or add a check.",
-    "ungraded": "No check applies to this case. Give --expected or --expect.",
-    "unknown": "The case could not be run or graded. Try again.",
-}
 
 
 @app.command(name="list")
-def list_cases(cases: Cases, /, *, json: Json = False, store: StoreDir = None) -> None:
-    """Show the cases as they are read."""
-    dataset, _ = _load(cases)
-    listed = dataset.cases(range(len(dataset)))
-    if json:
-        emit(listed)
-        return
-    visible = [case for case in listed if not case.holdout]
-    widths = [max((len(getattr(case, name)) for case in visible), default=0) for name in ("id", "category")]
-    for case in visible:
-        expected = f"  ->  {_brief(case.expect, 40)}" if case.expect else ""
-        asked = _brief(case.inputs or case.metadata, 60)
-        say(f"{case.id:{min(widths[0], 30)}}  {case.category:{min(widths[1], 30)}}  {asked}{expected}")
-    hidden = f", and {len(listed) - len(visible)} in the hold-out" * (len(visible) < len(listed))
-    say(f"{plural(len(visible), 'case')}{hidden}.")
+def list_cases(cases: Cases, /, *, reveal: Flag = False, json: Json = False, store: StoreDir = None) -> None:
+    """Show the cases as they are read.
+
+    Parameters
+    ----------
+    reveal
+        Show the hold-out too. Each look is counted in the store.
+    """
+    from backslide.tasks.list_cases import revealed_cases, visible_cases
+
+    dataset, name = _load(cases)
+    listing = revealed_cases(dataset, store, name) if reveal else visible_cases(dataset, with_marked=json)
+    _print(listing.cases, wording.listing_lines(listing), json)
+    if json and (listing.hidden or listing.looks):
+        print(wording.listing_total(listing), file=sys.stderr)
 
 
 @app.command(name="import")
@@ -106,15 +98,7 @@ def import_logs(
         trust_answers=trust_answers,
         tag_model=tag,
     )
-    if json:
-        emit(result)
-        return
-    say(f"Read {plural(result.read, 'request')}, of which {result.duplicates} repeat others or known cases.")
-    say(f"Added {plural(result.added, 'draft')} to {result.file}, {result.complaints} from complaints.")
-    masked = ", ".join(plural(count, kind) for kind, count in result.masked.items()) or "nothing"
-    for note in (*result.notes, f"Masked {masked}. Names and postal addresses are not found."):
-        say(note)
-    say("Read the drafts and write their expected answers before you commit them.")
+    _print(result, wording.import_lines(result), json)
 
 
 @app.command
@@ -180,36 +164,13 @@ def add(
     elif case is not None:
         found = bugs.from_store(loaded, open_store(store), run, case)
     else:
-        found = Case(inputs={"input": input} if inputs is None else _object("--inputs", inputs))
-    found.expect |= _object("--expect", expect or "{}") | ({} if expected is None else {"output": expected})
-    found.metadata |= {"note": note} if note else {}
-    bug = bugs.prepare_bug(loaded, replace(found, id=id or "", category=category or found.category), to)
-
+        found = bugs.from_text(input, inputs)
+    found = bugs.described(found, id=id, category=category, expected=expected, expect=expect, note=note)
+    bug = bugs.prepare_bug(loaded, found, to)
     report = run_with_progress(bug.trial, Options(store=store, direct=True, compare=False))
-    trial = bugs.judge_trial(report.views)
-    added = force or trial.result == "fails"
-    notes = bugs.add_bug(loaded, bug) if added else [f"{_NOT_ADDED[trial.result]} --force adds it as it is."]
-    file = os.path.relpath(bug.file)
-    if json:
-        emit(
-            {
-                "added": added,
-                "case_id": bug.case.id,
-                "file": file,
-                "run_id": report.run_id,
-                **asdict(trial),
-                "notes": notes,
-            }
-        )
-    else:
-        say(f"It failed {trial.failed} of {plural(trial.samples, 'sample')}.")
-        for label, value in (("Output", trial.output), ("Reason", trial.reason)):
-            if value is not None:
-                say(f"  {label}: {_brief(value, 300)}")
-        say(f"Added {bug.case.id} to {file} as an open bug." if added else "Nothing was added.")
-        for line in notes:
-            say(line)
-    return 0 if added else COULD_NOT_TELL if trial.result == "unknown" else BAD_INPUT
+    result = bugs.add_if_failing(loaded, bug, report.views, report.run_id, force=force)
+    _print(result, wording.addition_lines(result), json)
+    return 0 if result.added else COULD_NOT_TELL if result.result == "unknown" else BAD_INPUT
 
 
 @app.command
@@ -235,15 +196,7 @@ def freeze(
     from backslide.suite_file import load_suite
 
     result = holdout.freeze(_dataset(load_suite(suite), check_frozen=not accept_edits), share)
-    if json:
-        emit(result)
-        return
-    say(f"Froze {result.newly_frozen} more: {result.frozen} of {plural(result.cases, 'case')} are held out.")
-    if result.uncovered:
-        say(f"No hold-out case in: {_some(result.uncovered)}.")
-    if result.accepted_edits:
-        say(f"Edits of frozen cases accepted so far: {result.accepted_edits}.")
-    say(f"Commit {', '.join(map(os.path.relpath, result.files))}.")
+    _print(result, wording.freeze_lines(result), json)
 
 
 @app.command
@@ -265,35 +218,26 @@ def audit(
     strict
         Exit with 1 if anything is found.
     """
-    from backslide.store.files import store_root
-    from backslide.store.runs import open_store
+    from backslide.store.runs import open_store_if_any
     from backslide.tasks.audit import audit as run_audit
 
-    dataset, suite = _load(cases)
-    opened = open_store(store) if suite and (store_root(store) / "runs").is_dir() else None
-    result = run_audit(dataset, suite=suite.name if suite else None, store=opened, training=training)
-    if json:
-        emit(result)
-    else:
-        for finding in result.findings:
-            say(f"{finding.kind}: {finding.message}")
-            if names := finding.cases + [f"{finding.hidden} in the hold-out"] * bool(finding.hidden):
-                say(f"  Cases: {_some(names)}")
-            say(f"  {finding.fix}\n")
-        say(f"{plural(len(result.findings), 'finding')} in {plural(result.cases, 'case')}.")
-        for line in result.skipped:
-            say(f"Not looked at: {line}")
+    dataset, name = _load(cases)
+    result = run_audit(
+        dataset, suite=name, store=open_store_if_any(store) if name else None, training=training
+    )
+    _print(result, wording.audit_lines(result), json)
     return int(strict and bool(result.findings))
 
 
-def _load(target: str) -> tuple[Dataset, Suite | None]:
+def _load(target: str) -> tuple[Dataset, str | None]:
+    """The cases, and the name of their suite if the target is one."""
     from backslide.cases.load import load_cases
     from backslide.suite_file import load_suite
 
     if not target.endswith(".py") and ".py:" not in target:
         return load_cases(target, base=Path.cwd()), None
     suite = load_suite(target)
-    return _dataset(suite), suite
+    return _dataset(suite), suite.name
 
 
 def _dataset(suite: Suite, check_frozen: bool = True) -> Dataset:
@@ -303,24 +247,9 @@ def _dataset(suite: Suite, check_frozen: bool = True) -> Dataset:
     return load_cases(suite.cases, base=suite.home, check_frozen=check_frozen, **options)
 
 
-def _object(option: str, text: str) -> dict[str, Any]:
-    from backslide.cases.read_json import parse_json
-
-    try:
-        if isinstance(value := parse_json(text), dict):
-            return value
-    except ValueError:
-        pass
-    raise InputError(f"""{option} takes a JSON object, such as '{{"name": "value"}}'.""")
-
-
-def _brief(value: Any, width: int) -> str:
-    if isinstance(value, dict) and len(value) == 1:
-        [value] = value.values()
-    text = " ".join(to_text(value)[: 4 * width].split())
-    return text if len(text) <= width else f"{text[: width - 3]}..."
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more (see --json)" * (len(names) > _NAMES_SHOWN)
-    return ", ".join(names[:_NAMES_SHOWN]) + more
+def _print(result: Any, lines: Iterable[str], json: bool) -> None:
+    if json:
+        emit(result)
+    else:
+        for line in lines:
+            say(line)
