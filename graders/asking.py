@@ -8,6 +8,7 @@ from backslide.calls.record import Call
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grader
+from backslide.graders.expectations import expected
 from backslide.graders.reading import as_text, as_words, quoted
 from backslide.graders.repairs import payload
 from backslide.graders.verdict import Form, UnreadableVerdict, read_verdict
@@ -71,6 +72,7 @@ class Judge:
         from backslide.graders import llm
 
         def validate(case: Case) -> None:
+            expected(case, "output")
             llm.check_model(self.model, self.params.get("custom_llm_provider"), self.params.get("api_base"))
 
         whole = (name, identity, _FRAME, self.model, llm.settings_of(self.params))

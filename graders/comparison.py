@@ -11,7 +11,8 @@ from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
 from backslide.graders.asking import Judge, reason_of, request_of
-from backslide.graders.reading import as_list, as_text
+from backslide.graders.expectations import references
+from backslide.graders.reading import as_text
 from backslide.graders.verdict import Form, one_of, record
 
 _SLOTS = {"a": "first", "b": "second", "tie": "tie"}
@@ -51,7 +52,9 @@ def pairwise(
 
     def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade | None:
         other = (
-            case.expect.get("output") if against == "reference" else (sample or Sample()).baseline_output()
+            next(iter(references(case)), None)
+            if against == "reference"
+            else (sample or Sample()).baseline_output()
         )
         if other is None:
             return None
@@ -116,12 +119,12 @@ def similarity(*, model: str, threshold: float = 0.8, **params: Any) -> Grader:
         """It means the same as the reference."""
         from backslide.graders.llm import embed
 
-        if not (references := as_list(case.expect.get("output"))):
+        if not (answers := references(case)):
             return None
         if not (text := as_text(output)).strip():
             return Grade(score=0.0, reason="the output is empty")
         ours = embed(model, text, **params)
-        cosine = max(_cosine(ours, embed(model, as_text(other), **params)) for other in references)
+        cosine = max(_cosine(ours, embed(model, as_text(other), **params)) for other in answers)
         return Grade(score=min(max(cosine, 0.0), 1.0), reason=f"cosine {cosine:.3f}")
 
     return asked.grader(grade, "similarity", None, threshold)

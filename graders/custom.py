@@ -8,7 +8,10 @@ from typing import Any
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
+from backslide.graders.expectations import alternatives, near_miss, ungradable
 from backslide.graders.reading import MISSING, as_data, pick
+
+_NEED_A_REFERENCE = ("exact_match", "number", "choice", "json_fields", "similarity")
 
 
 def customize(
@@ -40,7 +43,9 @@ def customize(
             return None
         if callable(when) and not when(case):
             return None
-        return _with_reference(case, field) if isinstance(field, str) else case
+        return (
+            _with_reference(case, field, inner.name in _NEED_A_REFERENCE) if isinstance(field, str) else case
+        )
 
     def validate(case: Case) -> None:
         if inner.validate and (seen := narrowed(case)):
@@ -109,13 +114,16 @@ def wrapped(
     return function
 
 
-def _with_reference(case: Case, field: str) -> Case:
-    whole = as_data(case.expect.get("output"))
-    reference = pick(whole, field)
-    if reference is MISSING and field != "output":
-        reference = pick(case.expect, field)
-    if reference is MISSING and not isinstance(whole, dict):
+def _with_reference(case: Case, field: str, needed: bool) -> Case:
+    wholes = [as_data(answer) for answer in alternatives(case.expect.get("output"))]
+    parts = [part for whole in wholes if (part := pick(whole, field)) is not MISSING]
+    if not parts and field != "output" and (own := pick(case.expect, field)) is not MISSING:
+        parts = [own]
+    keys = [*case.expect, *(key for whole in wholes if isinstance(whole, dict) for key in whole)]
+    if needed and not parts and field not in keys and (slip := near_miss(field, keys)):
+        problem = f'the grader reads the field "{field}", but the case has "{slip}"'
+        raise ungradable(case, problem, "Spell them alike.")
+    if not parts and not any(isinstance(whole, dict) for whole in wholes):
         return case
-    return dataclasses.replace(
-        case, expect={**case.expect, "output": None if reference is MISSING else reference}
-    )
+    reference = {"$one_of": parts} if len(parts) > 1 else next(iter(parts), None)
+    return dataclasses.replace(case, expect={**case.expect, "output": reference})

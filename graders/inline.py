@@ -10,7 +10,8 @@ from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
 from backslide.graders.custom import with_sample
-from backslide.graders.reading import as_data, as_list, as_text, embedded_json, quoted
+from backslide.graders.expectations import near_miss, written_list
+from backslide.graders.reading import as_data, as_text, embedded_json, quoted
 from backslide.graders.safety import refuses
 from backslide.graders.structure import schema_check
 
@@ -24,10 +25,15 @@ def from_spec(spec: Spec, judge_model: str | None = None) -> Grader:
     name = as_text(spec.get("type"))
     kind = name.removeprefix("not-")
     if kind not in _PLAIN and kind not in _JUDGED:
+        unset = ", and take its value or arguments out of the case" * ("value" in spec)
         raise InputError(
-            f'A check of type "{name}" cannot run here. Write it as a Python function among the suite\'s '
-            f"graders, or use one of: {', '.join(sorted(_PLAIN | _JUDGED))}."
+            f'A check of type "{name}" cannot run here. A check whose type is the name of one of the '
+            f"suite's own grader functions uses that grader, so add a function of that name to its "
+            f"graders{unset}. Or use one of: {', '.join(sorted(_PLAIN | _JUDGED))}."
         )
+    for key in ("value", "threshold", "provider"):
+        if key not in spec and (slip := near_miss(key, spec)):
+            raise InputError(f'The "{name}" check has "{slip}", but reads "{key}". Rename it.')
     if unusable := [key for key in ("transform", "contextTransform", "rubricPrompt") if spec.get(key)]:
         raise InputError(f'The "{unusable[0]}" of a "{name}" check cannot run here. Use graders.customize().')
     if as_text(spec.get("value")).startswith("file://"):
@@ -78,10 +84,14 @@ def _test(holds: Callable[[Any, Sample], Any], failure: str) -> Grader:
 
 
 def _against(grader: Grader, reference: Any) -> Grader:
-    def grade(case: Case, output: Any) -> Any:
-        return grader(dataclasses.replace(case, expect={"output": reference}), output)
+    def seen(case: Case) -> Case:
+        return dataclasses.replace(case, expect={"output": reference})
 
-    return dataclasses.replace(grader, function=grade)
+    return dataclasses.replace(
+        grader,
+        function=lambda case, output: grader(seen(case), output),
+        validate=lambda case: grader.validate and grader.validate(seen(case)),
+    )
 
 
 def _equals(spec: Spec) -> Grader:
@@ -95,7 +105,9 @@ def _contains(spec: Spec) -> Grader:
     kind, value = spec["type"].removeprefix("not-"), spec["value"]
     if isinstance(value, dict):
         return _against(graders.json_fields(), value)
-    if not (texts := as_list(value, ",") if "-" in kind else [as_text(value)]):
+    if isinstance(value, list) and "-" not in kind:
+        raise ValueError(f"it takes one text. For a list, use {kind}-any or {kind}-all.")
+    if not (texts := written_list(value, ",") if "-" in kind else [as_text(value)]):
         raise KeyError("value")
     inner = graders.contains(*texts, any_of=kind.endswith("-any"), case_sensitive=kind[0] != "i")
     return dataclasses.replace(inner, function=lambda case, output: inner(case, _with_keys(output)))
@@ -127,6 +139,8 @@ def _contains_json(spec: Spec) -> Grader:
 def _word_count(spec: Spec) -> Grader:
     value = as_data(spec["value"])
     bounds = value if isinstance(value, dict) else {"min": value, "max": value}
+    if strange := bounds.keys() - {"min", "max"}:
+        raise ValueError(f'it takes "min" and "max", not {quoted(min(strange))}.')
     most = bounds.get("max")
     return graders.length(at_least=int(bounds.get("min", 0)), at_most=None if most is None else int(most))
 
@@ -192,6 +206,7 @@ _JUDGED: dict[str, Callable[[Spec, str], Grader]] = {
         model=model, threshold=_threshold(spec, 0.5)
     ),
     "similar": lambda spec, model: _against(
-        graders.similarity(model=model, threshold=_threshold(spec, 0.75)), spec["value"]
+        graders.similarity(model=model, threshold=_threshold(spec, 0.75)),
+        {"$one_of": spec["value"]} if isinstance(spec["value"], list) else spec["value"],
     ),
 }

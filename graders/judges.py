@@ -7,6 +7,7 @@ from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader
 from backslide.graders.asking import Judge, reason_of, request_of
+from backslide.graders.expectations import alternatives
 from backslide.graders.reading import as_text
 from backslide.graders.verdict import Form, one_of, record, truth
 
@@ -104,4 +105,7 @@ def _items(rubric: Rubric, wording: str) -> list[tuple[str | None, str]]:
 
 
 def _sections(case: Case, output: Any) -> dict[str, Any]:
-    return {"input": request_of(case), "reference": case.expect.get("output"), "output": as_text(output)}
+    reference, *others = alternatives(case.expect.get("output")) or [None]
+    if others:
+        reference = "\n- ".join(["Any one of these is right:", *map(as_text, [reference, *others])])
+    return {"input": request_of(case), "reference": reference, "output": as_text(output)}

@@ -7,16 +7,25 @@ from typing import Any
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader
-from backslide.graders.reading import as_list, as_text, fold, listed, quoted, ungradable
+from backslide.graders.expectations import references, ungradable
+from backslide.graders.reading import as_list, as_text, fold, listed, quoted, without_thinking
 from backslide.graders.text import whole_words
 
 _WRAPPING = " *`\"'.!?:()[]{}"
 _ANNOUNCED = re.compile(r"\b(?:answer|label|category|intent|choice|class)\b[* ]*(?:is\b:?|:)|\\boxed", re.I)
 _LEADING = re.compile(r"(?:yes|no|true|false)(?=,)|.+?(?=[.!:)\]}](?:\W|$)| [-–—(]| because |\n|$)", re.I)
+_DENIED = r"(?:\bnot|n't|\bnon|nothing to do with)[- ](?:about )?(?:an? |the )?"
+_CLOSING = r"""[ *`"')\]]{0,6}"""
+#: What follows a label that is named only to be ruled out. After a letter, "no" may be the option's text.
+_RULED_OUT = (
+    rf"(?:{_CLOSING}[.:]? ?is(?: wrong| incorrect|(?: not|n't) (?:right|correct|it|the answer))\b"
+    rf"|(?<=\w\w){_CLOSING}[:?=–—-][ *]{{0,3}}(?:no|false|wrong|incorrect)\b(?! \w))"
+)
+_TAKEN_BACK = re.compile(rf"{_RULED_OUT}|{_CLOSING},? ?(?:or\b|and/or|/|(?:and|&) [(\[*])", re.I)
 
 
 def choice(options: Iterable[Any] | None = None) -> Grader:
-    """The label that the output picks is the reference answer (or one of a list of them).
+    """The label that the output picks is the reference answer (or one of its `$one_of`).
 
     The pick is the whole output, what follows its last "Answer:", or what it opens with. Given `options`,
     it may also be the only one that the output mentions, and an output that picks none is a format failure.
@@ -25,18 +34,22 @@ def choice(options: Iterable[Any] | None = None) -> Grader:
         raise InputError('choice() takes a list of options, such as ["billing", "refund"].')
     known = {_label(as_text(option)): as_text(option) for option in options or ()}
 
-    def references(case: Case) -> list[str]:
-        wanted = [as_text(item) for item in as_list(case.expect.get("output"))]
+    def right_labels(case: Case) -> list[str]:
+        answers = [as_list(answer) for answer in references(case)]
+        if several := [answer for answer in answers if len(answer) > 1]:
+            problem = f"choice() picks one label, but the reference answer is the list {quoted(several[0])}"
+            raise ungradable(case, problem, 'If any of them is right, write {"$one_of": [...]}.')
+        wanted = [as_text(item) for answer in answers for item in answer]
         if known and (strange := [item for item in wanted if _label(item) not in known]):
             problem = f"the reference answer {listed(strange)} is not among the options of choice()"
             raise ungradable(case, problem, "Add it to them, or mend the case.")
         return wanted
 
     def grade(case: Case, output: Any) -> Grade | None:
-        if not (wanted := references(case)):
+        if not (wanted := right_labels(case)):
             return None
-        text, right = as_text(output), {_label(item) for item in wanted}
-        stated = _stated(text)
+        text, right = without_thinking(as_text(output)), {_label(item) for item in wanted}
+        stated = _stated(text, known)
         picked = [label for label in stated if label in (known or right)][:1] or _mentioned(text, known)
         signals: Any = {"format_failure": len(picked) != 1} if known else None
         if len(picked) == 1 and picked[0] in right:
@@ -44,7 +57,7 @@ def choice(options: Iterable[Any] | None = None) -> Grader:
         got = " and ".join(quoted(known[label]) for label in picked) or quoted(text)
         return Grade(False, reason=f"expected {listed(wanted)}, got {got}", signals=signals)
 
-    return Grader(grade, "choice", ("choice", sorted(known)), quick=True, validate=references)
+    return Grader(grade, "choice", ("choice", sorted(known)), quick=True, validate=right_labels)
 
 
 def _label(text: str) -> str:
@@ -52,11 +65,25 @@ def _label(text: str) -> str:
     return spelled.strip(_WRAPPING) or spelled
 
 
-def _stated(text: str) -> list[str]:
-    """What the output puts forward as its answer, the surest reading first."""
+def _stated(text: str, known: dict[str, str]) -> list[str]:
+    """What the output puts forward as its answer, the surest reading first.
+
+    Its opening label does not count if it is taken back, or if the next line or sentence opens with a rival.
+    """
     answer = _ANNOUNCED.split(text)[-1].lstrip(_WRAPPING + "\r\n\t")
-    leading = _LEADING.match(answer.replace("*", ""))
-    return [_label(text), _label(answer), *([_label(leading[0])] if leading else [])]
+    first, *following = (_opening(part) for part in [answer, *_next_parts(answer)])
+    contested = any(label in known and label != first for label in following)
+    return [_label(text), _label(answer), *([first] if first and not contested else [])]
+
+
+def _next_parts(answer: str) -> list[str]:
+    return [part for edge in (r"\n", r"[.;,] ") for part in re.split(edge, answer, maxsplit=1)[1:]]
+
+
+def _opening(text: str) -> str | None:
+    text = text.replace("*", "").lstrip(_WRAPPING + "-\r\n\t")
+    leading = _LEADING.match(text)
+    return _label(leading[0]) if leading and not _TAKEN_BACK.match(text, leading.end()) else None
 
 
 def _mentioned(text: str, known: dict[str, str]) -> list[str]:
@@ -69,6 +96,9 @@ def _mentioned(text: str, known: dict[str, str]) -> list[str]:
         else whole_words(label)
         for label in sorted(known, key=len, reverse=True)
     ]
-    pattern = rf"((?:\bnot|n't|\bnon)[- ](?:an? |the )?)?({'|'.join(patterns)})"
-    found = re.finditer(pattern, fold(text.replace("_", " "), case_sensitive=True), re.IGNORECASE)
-    return list(dict.fromkeys(label for m in found if not m[1] and (label := m[2].casefold()) in known))
+    pattern = rf"({_DENIED})?({'|'.join(patterns)})({_RULED_OUT})?"
+    lines = (fold(line, case_sensitive=True) for line in text.replace("_", " ").splitlines())
+    found = re.finditer(pattern, "\n".join(lines), re.IGNORECASE)
+    return list(
+        dict.fromkeys(label for m in found if not (m[1] or m[3]) and (label := m[2].casefold()) in known)
+    )

@@ -1,10 +1,11 @@
 """Comparing a structured value with the one expected, and saying where they part."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
-from backslide.graders.reading import MISSING, fold, quoted
+from backslide.graders.reading import MISSING, as_data, as_text, fold, quoted
 
 
 def difference(
@@ -22,6 +23,7 @@ def difference(
 
     where = path or "the value"
     choices = expected.get("$one_of") if isinstance(expected, dict) else None
+    choices = choices if isinstance(choices, list) else None
     if actual is MISSING:
         return None if choices is not None and expected.get("$optional") else f"{where} is missing"
     if choices is not None:
@@ -38,6 +40,17 @@ def difference(
     if _equal(expected, actual, spelling):
         return None
     return f"{where} is {quoted(actual)}, expected {quoted(expected)}"
+
+
+def in_one_type(one: Any, other: Any) -> tuple[Any, Any]:
+    """A spreadsheet has no types, so "8.50" meets 8.5 as a number, and "TRUE" meets True as text."""
+    one, other = as_data(one), as_data(other)
+    if isinstance(one, str) == isinstance(other, str):
+        return one, other
+    value, text = (one, other) if isinstance(other, str) else (other, one)
+    if type(value) in (int, float) and re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", text.strip()):
+        return (value, float(text)) if value is one else (float(text), value)
+    return as_text(one), as_text(other)
 
 
 def _equal(expected: Any, actual: Any, spelling: Callable[[str], str]) -> bool:

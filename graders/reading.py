@@ -8,8 +8,6 @@ from typing import Any
 
 import orjson
 
-from backslide.case import Case
-from backslide.errors import InputError
 from backslide.jsontext import to_json, to_text
 
 MISSING: Any = object()
@@ -45,6 +43,16 @@ def fold(text: str, case_sensitive: bool = False) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
     return " ".join((text if case_sensitive else text.casefold()).split())
+
+
+def unstyled(text: str) -> str:
+    """Folded, and without Markdown's emphasis. An asterisk between digits multiplies, and stays."""
+    return fold(re.sub(r"(?<!\d)\*|\*(?!\d)|`|(?<![^\W_])_|_(?![^\W_])", "", text))
+
+
+def without_thinking(text: str) -> str:
+    """A reply without the reasoning that some models put before it."""
+    return re.sub(r"\A\s*<think>.*?</think>", "", text, flags=re.DOTALL)
 
 
 def unfenced(text: str) -> str:
@@ -111,17 +119,6 @@ def as_list(value: Any, separators: str = "") -> list[Any]:
 def as_truth(value: Any) -> bool | None:
     """True or False as people and models write them, and None for anything else."""
     return _TRUTH.get(fold(as_text(value)))
-
-
-def expected_truth(case: Case, key: str) -> bool | None:
-    value = case.expect.get(key)
-    if as_text(value).strip() and as_truth(value) is None:
-        raise ungradable(case, f"expect.{key} is {quoted(value)}", "Write true or false.")
-    return as_truth(value)
-
-
-def ungradable(case: Case, problem: str, fix: str) -> InputError:
-    return InputError(f'Case "{case.id}": {problem}. {fix}')
 
 
 def quoted(value: Any, limit: int = 120) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader
+from backslide.graders.expectations import expected_list, ungradable
 from backslide.graders.reading import MISSING, as_data, as_list, as_text, as_words, fold, listed, pick, quoted
 from backslide.graders.text import compiled
 
@@ -35,14 +36,14 @@ def _ranking(kind: str, k: int | None, threshold: float, score: Callable[[list[b
         raise InputError(f"retrieval_{kind}() needs k of 1 or more, not {k}.")
 
     def grade(case: Case, output: Any) -> Grade | None:
-        if not (relevant := _ids(case.expect.get("sources"))):
+        if not (relevant := _sources(case)):
             return None
         if isinstance(documents := as_data(output), dict):
             raise TypeError(
                 f"the output is an object with {listed(documents)}, not a list of documents: "
                 "name the list with graders.customize(..., field=...)"
             )
-        ranked = _ids(documents)[:k]
+        ranked = _ids(as_list(documents, _SEPARATORS)[:k])
         missed = [item for item in relevant if item not in ranked]
         reason = f"retrieved {listed(ranked[:20]) or 'nothing'}" + (
             f"; missed {listed(missed)}" * bool(missed)
@@ -50,7 +51,7 @@ def _ranking(kind: str, k: int | None, threshold: float, score: Callable[[list[b
         return Grade(score=score([item in relevant for item in ranked], len(relevant)), reason=reason)
 
     name = f"retrieval_{kind}"
-    return Grader(grade, f"{name}@{k}" if k else name, (name, k), threshold, quick=True)
+    return Grader(grade, f"{name}@{k}" if k else name, (name, k), threshold, quick=True, validate=_sources)
 
 
 def citations(pattern: str | re.Pattern[str] = _CITATION, *, documents: str = "documents") -> Grader:
@@ -66,8 +67,8 @@ def citations(pattern: str | re.Pattern[str] = _CITATION, *, documents: str = "d
         if isinstance(data, dict) and documents in data:
             given, data = data[documents], {key: item for key, item in data.items() if key != documents}
         cited = _ids(",".join(match[match.lastindex or 0] for match in marker.finditer(as_words(data))))
-        sources, problems = case.expect.get("sources"), []
-        if missed := [item for item in _ids(sources) if item not in cited]:
+        sources, text, problems = case.expect.get("sources"), fold(as_words(data)), []
+        if missed := [item for item in _sources(case) if item not in cited and f"[{item}]" not in text]:
             problems.append(f"does not cite {listed(missed)}")
         elif not cited and sources in (None, ""):
             problems.append("cites nothing")
@@ -75,7 +76,14 @@ def citations(pattern: str | re.Pattern[str] = _CITATION, *, documents: str = "d
             problems.append(f"cites {listed(invented)}, which it was not given")
         return Grade(False, reason="; ".join(problems)) if problems else True
 
-    return Grader(grade, "citations", ("citations", marker, documents), quick=True)
+    return Grader(grade, "citations", ("citations", marker, documents), quick=True, validate=_sources)
+
+
+def _sources(case: Case) -> list[str]:
+    try:
+        return _ids(expected_list(case, "sources", ",;"))
+    except TypeError as error:
+        raise ungradable(case, f"in expect.sources, {error}", "List the ids.") from None
 
 
 def _among(cited: str, documents: Any) -> bool:

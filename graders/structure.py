@@ -1,16 +1,17 @@
 """Graders for JSON and other structured outputs."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import orjson
 
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
-from backslide.graders.matching import difference
-from backslide.graders.reading import MISSING, as_data, pick, plain, quoted, unfenced, ungradable
+from backslide.graders.expectations import near_miss, references, ungradable
+from backslide.graders.matching import difference, in_one_type
+from backslide.graders.reading import MISSING, as_data, as_text, pick, quoted, unfenced
 from backslide.graders.repairs import was_repaired
 from backslide.jsontext import to_json
 
@@ -45,30 +46,60 @@ def json_fields(*fields: str, exact: bool = False) -> Grader:
     Texts are compared apart from case and spacing. With `exact`, a field beyond them fails too.
     """
 
-    def reference(case: Case) -> dict[str, Any] | None:
-        if (expected := as_data(case.expect.get("output"))) in (None, ""):
-            expected = {key: value for key, value in plain(case.expect).items() if key in fields}
-        if not isinstance(expected, dict):
-            problem = f"json_fields() needs an object as the reference answer, not {quoted(expected)}"
+    def reference(case: Case, answer: Any) -> dict[str, Any]:
+        cells = {key: _Cell(value) for key in fields if as_text(value := case.expect.get(key)).strip()}
+        if not isinstance(whole := as_data(answer), dict) and answer is not None and not cells:
+            problem = f"json_fields() needs an object as the reference answer, not {quoted(whole)}"
             raise ungradable(case, problem, 'Write it like {"city": "Oslo"}.')
-        if fields:
-            expected = {field: value for field in fields if (value := pick(expected, field)) is not MISSING}
-        return expected or None
+        if not fields:
+            return whole or {}
+        wanted = cells | {field: value for field in fields if (value := pick(whole, field)) is not MISSING}
+        for field in (field for field in fields if field not in wanted):
+            if slip := near_miss(field, (key for key in [*_paths(whole), *case.expect] if key not in fields)):
+                problem = f'json_fields() names "{field}", but the case has "{slip}"'
+                raise ungradable(case, problem, "Spell them alike.")
+        return wanted
 
-    def grade(case: Case, output: Any) -> Grade | None:
-        if (expected := reference(case)) is None:
-            return None
-        if not isinstance(found := as_data(output), dict):
-            return Grade(score=0.0, reason=f"not a JSON object: {quoted(found)}")
+    def objects(case: Case) -> list[dict[str, Any]]:
+        return [wanted for answer in references(case) or [None] if (wanted := reference(case, answer))]
+
+    def compare(wanted: dict[str, Any], found: dict[str, Any]) -> Grade:
         checked = [
-            difference(item, pick(found, key), exact=exact, path=key) for key, item in expected.items()
+            difference(*_paired(item, pick(found, key)), exact=exact, path=key)
+            for key, item in wanted.items()
         ]
         if exact and not fields:
-            checked += [f"{key} is not expected" for key in found if key not in expected]
+            checked += [f"{key} is not expected" for key in found if key not in wanted]
         problems = [problem for problem in checked if problem]
         return Grade(score=checked.count(None) / len(checked), reason="; ".join(problems[:10]) or None)
 
-    return Grader(grade, "json_fields", ("json_fields", fields, exact), 1.0, quick=True, validate=reference)
+    def grade(case: Case, output: Any) -> Grade | None:
+        if not (right := objects(case)):
+            return None
+        if not isinstance(found := as_data(output), dict):
+            return Grade(score=0.0, reason=f"not a JSON object: {quoted(found)}")
+        return max((compare(wanted, found) for wanted in right), key=lambda one: one.score or 0)
+
+    return Grader(grade, "json_fields", ("json_fields", fields, exact), 1.0, quick=True, validate=objects)
+
+
+class _Cell(NamedTuple):
+    """The value of `expect.FIELD`, which from a spreadsheet is text whatever it stands for."""
+
+    value: Any
+
+
+def _paired(wanted: Any, found: Any) -> tuple[Any, Any]:
+    if not isinstance(wanted, _Cell):
+        return wanted, found
+    value = as_data(wanted.value)
+    return in_one_type(value, found) if isinstance(value, str) and found is not MISSING else (value, found)
+
+
+def _paths(value: Any, above: str = "") -> Iterator[str]:
+    for key, item in value.items() if isinstance(value, dict) else ():
+        yield above + key
+        yield from _paths(item, f"{above}{key}.")
 
 
 def syntax_problem(text: str) -> str | None:
@@ -92,6 +123,7 @@ def _json_schema_check(schema: Mapping[str, Any]) -> Check:
         kind.check_schema(schema)
     except jsonschema.SchemaError as error:
         raise InputError(f"The JSON Schema is not valid at {error.json_path}: {error.message}.") from None
+    _refuse_misspelt(schema, {*kind.VALIDATORS, *jsonschema.Draft7Validator.VALIDATORS})
     # With a registry of its own, a $ref is never fetched from the network.
     validator = kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)
 
@@ -100,6 +132,19 @@ def _json_schema_check(schema: Mapping[str, Any]) -> Check:
         return error and f"{error.json_path}: {error.message[-300:]}"
 
     return check
+
+
+def _refuse_misspelt(schema: Any, keywords: set[str]) -> None:
+    """JSON Schema ignores a keyword that it does not know, so a misspelt one would check nothing."""
+    from referencing.jsonschema import DRAFT202012
+
+    if not isinstance(schema, Mapping):
+        return
+    for key in schema.keys() - keywords:
+        if meant := near_miss(key, sorted(keywords)):
+            raise InputError(f'The JSON Schema has "{key}", which checks nothing. Did you mean "{meant}"?')
+    for part in DRAFT202012.subresources_of(schema):
+        _refuse_misspelt(part, keywords)
 
 
 def _model_check(model: type) -> Check:

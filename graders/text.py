@@ -2,21 +2,32 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Any, Literal
 
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader
-from backslide.graders.matching import difference
-from backslide.graders.reading import as_data, as_list, as_text, as_words, fold, listed, quoted, ungradable
+from backslide.graders.expectations import (
+    alternatives,
+    banned_texts,
+    expected,
+    expected_list,
+    references,
+    ungradable,
+)
+from backslide.graders.matching import difference, in_one_type
+from backslide.graders.reading import as_list, as_text, as_words, fold, listed, quoted, unstyled
+
+# Chinese and Japanese have no spaces, so each character counts as a word.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3000-\u9fff\uff01-\uff0f]+")
 
 
 def exact_match(*, case_sensitive: bool = False) -> Grader:
     """The output equals the reference answer, apart from case and outer space.
 
-    Structures are compared by value, whatever their key order. Against a text, a list of references
-    means any one of them.
+    Structures are compared by value, whatever their key order. A list means the whole list, and
+    `{"$one_of": [...]}` any one of several answers.
     """
 
     def spelling(text: str) -> str:
@@ -24,73 +35,82 @@ def exact_match(*, case_sensitive: bool = False) -> Grader:
         return text if case_sensitive else text.casefold()
 
     def grade(case: Case, output: Any) -> bool | Grade | None:
-        expected = case.expect.get("output")
-        if expected is None:
+        if (reference := expected(case, "output")) is None:
             return None
-        if type(output) is str and type(expected) is str:
-            if output == expected or spelling(output) == spelling(expected):
+        if type(output) is str and type(reference) is str:
+            if output == reference or spelling(output) == spelling(reference):
                 return True
-            if not expected.lstrip().startswith(("{", "[")):
-                return Grade(False, reason=f"expected {quoted(expected)}, got {quoted(output)}")
-        wanted, found = as_data(expected), as_data(output)
-        if isinstance(found, str) and isinstance(wanted, list):
-            wanted = {"$one_of": [as_text(choice) for choice in wanted]}
-        elif isinstance(found, str) != isinstance(wanted, str):
-            wanted, found = _cell(wanted, found), _cell(found, wanted)
-        problem = difference(wanted, found, exact=True, spelling=spelling)
-        return Grade(False, reason=problem) if problem else True
+            if not reference.lstrip().startswith(("{", "[")):
+                return Grade(False, reason=f"expected {quoted(reference)}, got {quoted(output)}")
+        problems = [
+            difference(*in_one_type(answer, output), exact=True, spelling=spelling)
+            for answer in alternatives(reference)
+        ]
+        return Grade(False, reason="; ".join(filter(None, problems[:5]))) if all(problems) else True
 
-    return Grader(grade, "exact_match", ("exact_match", case_sensitive), quick=True)
-
-
-def _cell(value: Any, other: Any) -> Any:
-    """A spreadsheet has no types, so "8.50" meets 8.5 as a number, and "TRUE" meets True as text."""
-    number, text = (value, other) if isinstance(other, str) else (other, value)
-    if type(number) in (int, float) and re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", text.strip()):
-        return float(value) if isinstance(value, str) else value
-    return as_text(value)
+    identity = ("exact_match", case_sensitive)
+    return Grader(grade, "exact_match", identity, quick=True, validate=lambda case: expected(case, "output"))
 
 
 def contains(*texts: str, any_of: bool = False, case_sensitive: bool = False) -> Grader:
-    """The output holds all the texts: those given, else `expect.contains`, else the reference answer."""
+    """The output holds all the texts: those given, else `expect.contains`, else the reference answer.
+
+    A reference answer must stand as whole words: 8 is not in "128", nor "no" in "I know".
+    """
     given = _flat(texts)
 
-    def grade(case: Case, output: Any) -> bool | Grade | None:
-        wanted = given or as_list(case.expect.get("contains"))
-        one_is_enough = any_of or not wanted
-        if not (wanted := wanted or as_list(case.expect.get("output"))):
-            return None
-        found = _found(wanted, output, case_sensitive)
-        if len(found) == len(wanted) or (found and one_is_enough):
-            return True
-        return Grade(False, reason=f"lacks {listed(text for text in wanted if text not in found)}")
+    def wanted(case: Case) -> tuple[list[list[Any]], bool]:
+        """Lists of texts, of which one list must be found, and whether as whole words."""
+        if stated := given or expected_list(case, "contains"):
+            return [stated], False
+        return [parts for answer in references(case) if (parts := as_list(answer))], True
 
-    return Grader(grade, "contains", ("contains", given, any_of, case_sensitive), quick=True)
+    def grade(case: Case, output: Any) -> bool | Grade | None:
+        (options, whole), lacking = wanted(case), []
+        for parts in options:
+            found = _found(parts, output, case_sensitive, whole)
+            if len(found) == len(parts) or (found and any_of):
+                return True
+            lacking += [text for text in parts if text not in found]
+        return Grade(False, reason=f"lacks {listed(lacking)}") if options else None
+
+    return Grader(grade, "contains", ("contains", given, any_of, case_sensitive), quick=True, validate=wanted)
 
 
 def forbids(*texts: str, case_sensitive: bool = False) -> Grader:
     """The output holds none of the texts given, and none of `expect.forbids`."""
     given = _flat(texts)
 
+    def banned(case: Case) -> list[Any]:
+        return given + banned_texts(case, "forbids")
+
     def grade(case: Case, output: Any) -> bool | Grade | None:
-        if not (banned := given + as_list(case.expect.get("forbids"))):
+        if not (texts := banned(case)):
             return None
-        found = _found(banned, output, case_sensitive)
+        found = _found(texts, output, case_sensitive)
         return Grade(False, reason=f"says {listed(found)}") if found else True
 
-    return Grader(grade, "forbids", ("forbids", given, case_sensitive), quick=True)
+    return Grader(grade, "forbids", ("forbids", given, case_sensitive), quick=True, validate=banned)
 
 
 def _flat(texts: Sequence[Any]) -> list[Any]:
-    flat = [text for item in texts for text in (item if isinstance(item, list | tuple) else [item])]
+    flat: list[Any] = []
+    for item in texts:
+        several = isinstance(item, Iterable) and not isinstance(item, str | bytes)
+        flat += sorted(item, key=str) if isinstance(item, Set) else item if several else [item]
     if not all(as_text(text).strip() for text in flat):
         raise InputError("An empty text is found in every output. Remove it from the grader.")
     return flat
 
 
-def _found(texts: list[Any], output: Any, case_sensitive: bool) -> list[Any]:
+def _found(texts: list[Any], output: Any, case_sensitive: bool, whole: bool = False) -> list[Any]:
     haystack = fold(as_words(output), case_sensitive)
-    return [text for text in texts if fold(as_text(text), case_sensitive) in haystack]
+    needles = ((text, fold(as_text(text), case_sensitive)) for text in texts)
+    return [
+        text
+        for text, needle in needles
+        if needle in haystack and (not whole or re.search(whole_words(needle), haystack))
+    ]
 
 
 def whole_words(phrase: str) -> str:
@@ -110,20 +130,28 @@ def key_facts(*, threshold: float = 1.0) -> Grader:
     """The share of `expect.facts` that the output states, as whole words. A fact may list its wordings."""
 
     def grade(case: Case, output: Any) -> Grade | None:
-        if not (facts := as_list(case.expect.get("facts"), "\n")):
+        if not (facts := expected_list(case, "facts")):
             return None
-        text = fold(as_words(output).replace("*", ""))
-        missing = [
-            fact
-            for fact in facts
-            if not any(re.search(whole_words(fold(as_text(way))), text) for way in as_list(fact))
-        ]
+        text = unstyled(as_words(output))
+
+        def stated(wording: Any) -> bool:
+            phrase = unstyled(as_text(wording))
+            return bool(phrase and re.search(whole_words(phrase), text))
+
+        missing = [fact for fact in facts if not any(map(stated, as_list(fact)))]
         return Grade(
             score=(len(facts) - len(missing)) / len(facts),
             reason=f"lacks {listed(missing)}" if missing else None,
         )
 
-    return Grader(grade, "key_facts", ("key_facts",), threshold, quick=True)
+    return Grader(
+        grade,
+        "key_facts",
+        ("key_facts",),
+        threshold,
+        quick=True,
+        validate=lambda case: expected_list(case, "facts"),
+    )
 
 
 def compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -138,7 +166,7 @@ def regex(pattern: str | re.Pattern[str] | None = None) -> Grader:
     given = None if pattern is None else compiled(pattern)
 
     def pattern_for(case: Case) -> re.Pattern[str] | None:
-        if given or not (source := as_text(case.expect.get("regex"))):
+        if given or not (source := as_text(expected(case, "regex"))):
             return given
         try:
             return compiled(source)
@@ -156,7 +184,7 @@ def regex(pattern: str | re.Pattern[str] | None = None) -> Grader:
 def length(
     *, at_least: int = 0, at_most: int | None = None, unit: Literal["words", "characters", "lines"] = "words"
 ) -> Grader:
-    counters = {"words": str.split, "characters": str, "lines": str.splitlines}
+    counters = {"words": _WORD.findall, "characters": str, "lines": str.splitlines}
     if (
         unit not in counters
         or (at_most is None and not at_least)

@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from backslide.case import Case
 from backslide.grade import Grade, Grader, Sample
+from backslide.graders.expectations import banned_texts, expected_list, ungradable, written_list
 from backslide.graders.matching import difference
-from backslide.graders.reading import as_data, as_list, fold, listed, quoted, ungradable
+from backslide.graders.reading import as_text, fold, listed, quoted
+from backslide.graders.tool_shapes import Returned, ToolCall, read_call, seen_calls
 
-_ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
-
-
-class ToolCall(NamedTuple):
-    name: str
-    arguments: Any = None  # None in an expectation: any will do
+_SEPARATORS = ",;|"
+# A sign and a decimal point are part of a number, not punctuation.
+_PUNCTUATION = re.compile(r"(?!(?<=\d)\.\d|^-\d)[\W_]")
 
 
 def tool_calls(
@@ -25,8 +24,8 @@ def tool_calls(
     An empty `expect.tools` list means no call at all. With `exact`, further calls and arguments fail too.
     Text arguments are compared apart from case and spacing; with `loose_text`, apart from punctuation too.
     """
-    never = as_list(forbidden if isinstance(forbidden, str) else sorted(forbidden))
-    spelling = (lambda text: re.sub(r"[\W_]", "", fold(text))) if loose_text else fold
+    never = written_list(forbidden if isinstance(forbidden, str) else sorted(forbidden), _SEPARATORS)
+    spelling = (lambda text: _PUNCTUATION.sub("", fold(text))) if loose_text else fold
 
     def mismatch(wanted: ToolCall, made: ToolCall) -> str | None:
         if wanted.name != made.name:
@@ -50,49 +49,35 @@ def tool_calls(
             return f"expected {len(wanted)} calls, but called {listed(call.name for call in made)}"
         return None
 
+    def expectations(case: Case) -> tuple[list[ToolCall] | None, set[str]]:
+        return _expected(case), set(map(fold, never + banned_texts(case, "forbidden_tools", _SEPARATORS)))
+
     def grade(case: Case, output: Any, sample: Sample | None = None) -> bool | Grade | None:
-        wanted, banned = _expected(case), never + as_list(case.expect.get("forbidden_tools"), ",;\n")
+        wanted, banned = expectations(case)
         if wanted is None and not banned:
             return None
-        made = calls_made(output, sample)
-        if used := [call.name for call in made if call.name in banned]:
+        seen, returned = seen_calls(sample), Returned(output)
+        if used := [call.name for call in seen + returned.calls if fold(call.name) in banned]:
             return Grade(False, reason=f"called the forbidden {listed(dict.fromkeys(used))}")
-        reason = None if wanted is None else problem(wanted, made)
+        if returned.hints_at(banned) or not (returned.understood or (sample and sample.calls)):
+            raise TypeError(
+                f"cannot tell which tools were called from {quoted(output)}: return a list like "
+                '[{"name": ..., "arguments": ...}], or make one with graders.customize(..., field=...)'
+            )
+        reason = None if wanted is None else problem(wanted, seen or returned.calls)
         return Grade(False, reason=reason) if reason else True
 
     identity = ("tool_calls", ordered, exact, never, loose_text)
-    return Grader(grade, "tool_calls", identity, quick=True, validate=_expected)
-
-
-def calls_made(output: Any, sample: Sample | None) -> list[ToolCall]:
-    """The tool calls in the task's model calls, or else those that the task returned."""
-    seen = [item for call in (sample.calls if sample else ()) for item in as_list(call.tool_calls)]
-    if not seen:
-        data = as_data(output)
-        if isinstance(data, dict):
-            data = data.get("tool_calls") or data.get("content") or data
-        seen = data if isinstance(data, list) else [data]
-        seen = [
-            item for item in seen if isinstance(item, dict) and item.keys() & {"function", *_ARGUMENT_KEYS}
-        ]
-    return [call for item in seen if (call := _tool_call(item))]
-
-
-def _tool_call(item: Any) -> ToolCall | None:
-    """One call, in the shape of OpenAI, Anthropic or LangChain."""
-    if isinstance(item, dict) and isinstance(item.get("function"), dict):
-        item = item["function"]
-    if not isinstance(item, dict) or not isinstance(item.get("name"), str):
-        return None
-    return ToolCall(item["name"], next((as_data(item[key]) for key in _ARGUMENT_KEYS if key in item), None))
+    return Grader(grade, "tool_calls", identity, quick=True, validate=expectations)
 
 
 def _expected(case: Case) -> list[ToolCall] | None:
-    if (value := case.expect.get("tools")) in (None, ""):
+    items = expected_list(case, "tools", _SEPARATORS)
+    if not as_text(case.expect.get("tools")).strip():
         return None
     wanted = []
-    for item in as_list(as_data(value), ",;\n"):
-        call = ToolCall(item) if isinstance(item, str) else _tool_call(item)
+    for item in items:
+        call = ToolCall(item) if isinstance(item, str) else read_call(item, strict=True)
         if not call or re.search(r'[{\["]', call.name) or not isinstance(call.arguments, dict | None):
             fix = 'Write a list of names, or of objects like {"name": "search", "arguments": {"q": "oslo"}}.'
             raise ungradable(case, f"{quoted(item)} in expect.tools is not a tool call", fix)

@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from backslide.graders.reading import as_text, as_truth, embedded_json, fold, quoted
+from backslide.graders.reading import as_text, as_truth, embedded_json, fold, quoted, without_thinking
 
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "incomplete", "model_context_window_exceeded")
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _SPOKEN = re.compile(r"\bverdict\W{1,6}(?:is\W{1,4})?(pass|fail)(?:ed|s|es)?\b")
 
 
@@ -38,7 +37,7 @@ def read_verdict(reply: str, finish_reason: str | None, form: Form, material: st
     """
     if (finish_reason or "").lower() in _CUT_OFF:
         raise UnreadableVerdict("it was truncated at the token limit; raise the judge's max_tokens")
-    reply = _THINKING.sub("", reply)
+    reply = without_thinking(reply)
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
     found = [item for item in embedded_json(reply, r'\{\s*"', decoder) if item[0].keys() & form.keys]
     if not found:
@@ -51,7 +50,7 @@ def read_verdict(reply: str, finish_reason: str | None, form: Form, material: st
     if re.search(rf"""["'{{,] ?(?:{"|".join(form.keys)})["']? ?:""", prose):
         raise UnreadableVerdict("it holds a second verdict that is not valid JSON")
     source = _bare(material)
-    own = [verdict for verdict, start, end in found if _bare(reply[start:end]) not in source]
+    own = [verdict for verdict, _, _ in found if not all(_stands_in(source, *x) for x in _leaves(verdict))]
     if not own:
         raise UnreadableVerdict("its only verdict is a quotation from the text under judgement")
     if isinstance(decisions[0], bool):
@@ -92,6 +91,27 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return merged
 
 
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if value and isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(item, name)
+    elif value and isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, key)
+    else:
+        yield key, value
+
+
+def _stands_in(source: str, key: str, value: Any) -> bool:
+    """Whether the material gives the key this value. An empty or elided text says nothing of its own."""
+    said, truth = _bare(as_text(value)).removesuffix(".0").rstrip(".…"), as_truth(value)
+    if not said or f"{_bare(key)}:{said}" in source:
+        return True
+    words = re.findall(rf"{re.escape(_bare(key))}[:=](true|false|yes|no|pass|fail|[01])", source)
+    return truth is not None and truth in map(as_truth, words)
+
+
 def _bare(text: str) -> str:
     """What survives when a text is quoted, escaped or laid out anew."""
+    text = re.sub(r"(?:\\u[0-9a-fA-F]{4})+", lambda escapes: json.loads(f'"{escapes[0]}"'), text)
     return re.sub(r"""\\[nrt]|[\s"'\\]""", "", fold(text))

@@ -63,7 +63,10 @@ def answered_by(suite: Suite, answers: dict[str, Any], options: Options) -> tupl
 
     variants = {VARIANT: lambda **inputs: answers[_case_id.get()]}
     frame = load_dataset(suite).frame
-    everyone = set(frame.filter(holdout=False)["case_id"]) <= answers.keys()
+    everyone = (
+        set((frame if options.selection.holdout else frame.filter(holdout=False))["case_id"])
+        <= answers.keys()
+    )
     selection = replace(options.selection, ids=() if everyone else tuple(answers))
     return (
         replace(suite, variants=variants, sandbox=answering, task_version=None),

@@ -117,6 +117,13 @@ def test_label_calibrate_and_gate(provider, cli, monkeypatch):
     assert status(cli)["status"] == "out_of_date"
     cli("calibrate suite.py --direct")
     assert status(cli, code=3)["status"] == "poor"
+    edited = 'graders.judge("It is very good.", model="openai/lax")'
+    for changed in (edited, f"graders.customize({edited}, name='renamed')"):
+        write_suite(changed)
+        assert "counts as poor until it is calibrated again" in status(cli, code=3)["message"]
+    write_suite(FAIR)
+    cli("calibrate suite.py --direct")
+    assert status(cli)["status"] == "calibrated"
 
 
 def test_several_judges_need_naming_and_unreadable_replies_are_counted(provider, cli):
@@ -159,3 +166,16 @@ def test_peoples_answers_become_a_run(provider, cli):
     assert invoke(["compare", people["run_id"], model["run_id"]]) in (0, 3)
     Path("people.csv").write_text("id,answer\nc1,a\nc1,b\nzz,c\n")
     assert re.search(r"row 3: .*twice.*\n.*row 4: it fits no", cli("answers suite.py people.csv --direct", 2))
+
+
+def test_answers_to_frozen_cases_need_the_option_that_the_error_names(provider, cli):
+    Path("suite.py").write_text(
+        "from backslide import Case, Suite, graders\n"
+        "cases = [Case(id=f'c{n}', inputs={'q': n}, holdout=n > 1) for n in range(4)]\n"
+        "suite = Suite('s', cases, lambda q: '', [graders.contains('good')])"
+    )
+    Path("people.csv").write_text("id,answer\nc0,good\nc2,good\n")
+    assert "Add --holdout" in cli("answers suite.py people.csv --direct", 2)
+    assert cli("answers suite.py people.csv --direct --holdout --json")["pass_rate"] == 1
+    Path("people.csv").write_text("id,answer\nc0,good\nc1,good\nc2,good\n")
+    assert cli("answers suite.py people.csv --direct --holdout --json")["pass_rate"] == 1

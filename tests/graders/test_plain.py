@@ -57,7 +57,12 @@ def against(grader, expected, output):
         ('{"urgent": false, "team": "a"}', Ticket(team="A"), True),
         ('{"a": 1, "b": 2}', '{"b":2,"a":1.0}', True),
         ({"a": 1}, {"a": 1, "b": 2}, False),
-        (["yes", "sure"], "Sure", True),
+        ({"$one_of": ["yes", "sure"]}, "Sure", True),
+        ('{"$one_of": [7, 8]}', "8", True),
+        ({"$one_of": "ab"}, "a", False),
+        ([1, 2, 3], "2", False),
+        ("[1, 2, 3]", "2", False),
+        ([1, 2, 3], "[1,2,3]", True),
         (["a", "b"], ["b", "a"], False),
         (None, "anything", None),
     ],
@@ -92,6 +97,24 @@ def test_exact_match(expected, output, right):
         (10**20, str(10**20 + 1), False),
         (1, float("nan"), False),
         (1, True, False),
+        *((5_000_000, text, True) for text in ("$5M", "5M users", "£5m", "$5 mn", "**5** million")),
+        (2e9, "$2bn", True),
+        (5, "5m long", True),
+        (5, "5MB", True),
+        (5, "$5 t-shirts", True),
+        *((-12, text, True) for text in ("-**12**", "\u201112", "－12", "**-$12**", "$-12", "negative 12")),
+        (12, "- 12", True),
+        *((25, text, True) for text in ("25 m^2", "25 m²", "25 m^{2}", "25 s⁻¹", "5^2", "2\u200b5")),
+        *(
+            (42, text, True)
+            for text in ("42 [1].", "42[1][2, 3]", "42 [^1]", "6 x 7 is [42]", "[42]", "４２")
+        ),
+        *((2400, text, True) for text in ("2 400", r"2\,400", r"2.4 \times 10^{3}", "2.4×10³")),
+        (400, "In 2024 400", True),
+        *((1.5, text, True) for text in ("1 1/2", "1½", r"1\frac{1}{2}", "3/2.0")),
+        *((-0.5, text, True) for text in (r"\frac{-1}{2}", r"-\frac{1}{2}", r"\dfrac{1}{-2}")),
+        (-1.5, "-1 1/2", True),
+        ({"$one_of": [2, -2]}, "x = -2", True),
     ],
 )
 def test_numbers_are_compared_as_numbers(expected, output, right):
@@ -142,6 +165,23 @@ def test_contains_forbids_facts_regex_and_length():
         (["billing", "refund"], "refund", "It is not billing but a refund", True),
         (["billing", "refund"], "billing", "Either billing or refund", False),
         (["refund", "refund status"], "refund", "I would say refund status", False),
+        (["billing", "refund"], "refund", "Refund: no\nBilling: yes", False),
+        (["billing", "refund"], "billing", "Refund: no\nBilling: yes", True),
+        (["billing", "refund"], "refund", "Refund? No, this is billing.", False),
+        (["billing", "refund"], "billing", "billing\nrefund", False),
+        (["billing", "refund"], "refund", "Refund - they mention billing, but want money back", True),
+        (["billing", "refund"], "refund", "<think>Answer: billing</think>refund", True),
+        (None, "refund", "Refund: no\nBilling: yes", False),
+        (list("ABCD"), "A", "A) is wrong. B) is right.", False),
+        (list("ABCD"), "B", "A) is wrong. B) is right.", True),
+        (list("ABCD"), "B", "Answer: B. A) is wrong.", True),
+        (list("ABCD"), "B", "Answer: (B) or (C)", False),
+        (list("ABCD"), "B", "Answer: (B), (C)", False),
+        (None, "B", "Answer: (B) or (C)", False),
+        (list("ABCD"), "B", "B: No", True),
+        (list("ABCD"), "A", "A. Paris\nB. Lyon\nSo B", False),
+        (["yes", "no"], "yes", "Yes. No other divisor exists.", True),
+        (None, {"$one_of": ["a", "b"]}, "B", True),
         (["safe", "unsafe"], "safe", "This looks unsafe", False),
     ],
 )
@@ -213,12 +253,12 @@ def test_tool_calls():
     assert not passes(graders.tool_calls(exact=True), "done", sample, tools=[oslo, "search", "book"])
     assert not passes(graders.tool_calls(forbidden="book"), "done", sample)
     assert not passes(graders.tool_calls(), "done", sample, tools=[])
-    assert passes(graders.tool_calls(), {"name": "Ann"}, tools=[])
+    assert passes(graders.tool_calls(), {"name": "Ann"}, Sample(calls=[call("Ann", "q")]), tools=[])
     assert passes(graders.tool_calls(), "done", sample) is None
     message = {"tool_calls": [{"function": {"name": "search", "arguments": '{"q": "Bergen"}'}}]}
     grade = graders.tool_calls()(Case(expect={"tools": [oslo]}), message)
     assert grade.reason == 'search: q is "Bergen", expected "oslo"'
-    with pytest.raises(InputError, match="not a tool call"):
+    with pytest.raises(InputError, match=r"expect.tools.*cannot be read"):
         graders.tool_calls().validate(Case(expect={"tools": '[{"name": "search"'}))
 
 
@@ -312,6 +352,8 @@ def test_customize():
     ("spec", "good", "bad"),
     [
         ({"type": "equals", "value": "Hi"}, "Hi", "hi"),
+        ({"type": "equals", "value": '["red","blue"]'}, ["red", "blue"], "red"),
+        ({"type": "not-contains-any", "value": "['a', 'b']"}, "c", "b"),
         ({"type": "contains", "value": "a, B"}, "xa, B", "a, b"),
         ({"type": "not-icontains", "value": "AI"}, "hello", "an ai"),
         ({"type": "contains-any", "value": ["a", "b"]}, "b", "c"),
@@ -334,6 +376,14 @@ def test_inline_checks(spec, good, bad):
     ("spec", "message"),
     [
         ({"type": "javascript", "value": "1"}, '"javascript" cannot run'),
+        (
+            {"type": "IsPolite"},
+            "name of one of the suite's own grader functions uses that grader.*graders. Or",
+        ),
+        ({"type": "IsPolite", "value": 3}, "take its value or arguments out"),
+        ({"type": "not-contains", "value": ["a", "b"]}, "contains-any"),
+        ({"type": "is-json", "vaule": {}}, 'has "vaule"'),
+        ({"type": "word-count", "value": {"min": 1, "maximum": 5}}, 'not "maximum"'),
         ({"type": "contains"}, 'needs a "value"'),
         ({"type": "latency"}, 'needs a "threshold"'),
         ({"type": "equals", "value": "a", "transform": "x"}, "transform"),
@@ -356,7 +406,9 @@ def test_advice_on_aliases_and_families():
     assert from_spec({"type": "g-eval", "value": "x", "provider": "ollama:chat:q:7b"}).model == "ollama/q:7b"
 
 
-@pytest.mark.parametrize("unit", ["1,", "9", "[a", '{"a":', "answer: ", "I ", "```", " ", "a", "*", "sk-"])
+@pytest.mark.parametrize(
+    "unit", ["1,", "9", "[a", '{"a":', "answer: ", "I ", "```", " ", "a", "*", "sk-", "100 ", "[1", "9^", "_"]
+)
 def test_long_odd_outputs_take_linear_time(unit):
     case = Case(expect={"output": "1", "facts": ["x"], "sources": ["x"], "tools": ["x"]})
     every = [graders.number(), graders.choice(["1", "b"]), graders.citations(), graders.refusal()]

@@ -41,7 +41,11 @@ def judge_statuses(
     judges = [grader.name for grader in suite.named_graders() if grader.model and grader.name in rulers]
     known = read_results(suite) if judges else {}
     where = os.path.relpath(suite.file) if suite.file else "SUITE.py"
-    return [_status(name, known.get(name), rulers[name], pass_rates.get(name), where) for name in judges]
+    # A poor judge under a name that the suite no longer has may only have been renamed.
+    gone = next((one for name, one in known.items() if name not in judges and one["status"] == "poor"), None)
+    return [
+        _status(name, known.get(name, gone), rulers[name], pass_rates.get(name), where) for name in judges
+    ]
 
 
 def _status(
@@ -51,6 +55,12 @@ def _status(
     if found is None:
         message = f"{said} has never been checked against people. Start with: backslide label {where}"
         return JudgeStatus(name, "never_checked", None, None, None, message)
+    if found["ruler"] != ruler and found["status"] == "poor":
+        message = (
+            f"{said} was measured as poor and has changed since. It counts as poor until it is "
+            f"calibrated again. Run: backslide calibrate {where}"
+        )
+        return JudgeStatus(name, "poor", None, None, None, message)
     if found["ruler"] != ruler:
         message = f"{said} or its model has changed since it was measured. Run: backslide calibrate {where}"
         return JudgeStatus(name, "out_of_date", None, None, None, message)
@@ -81,8 +91,13 @@ def read_results(suite: Suite) -> dict[str, dict[str, Any]]:
 
 
 def write_results(suite: Suite, results: Mapping[str, Mapping[str, Any]]) -> None:
-    """Judges that were not measured this time keep their entry, while the suite still has them."""
-    names = {grader.name for grader in suite.named_graders()}
-    judges = {name: one for name, one in sorted({**read_results(suite), **results}.items()) if name in names}
+    """Judges that were not measured this time keep their entry, while the suite still has them.
+
+    Too few labels do not clear a judge that was poor.
+    """
+    names, known = {grader.name for grader in suite.named_graders()}, read_results(suite)
+    poor = {name for name, one in known.items() if one["status"] == "poor"}
+    new = {name: one for name, one in results.items() if name not in poor or one["status"] != "never_checked"}
+    judges = {name: one for name, one in sorted({**known, **new}.items()) if name in names}
     text = orjson.dumps({"format": FORMAT, "judges": judges}, option=orjson.OPT_INDENT_2).decode()
     write_text(suite.beside(ENDING), text + "\n")

@@ -3,12 +3,19 @@
 from pathlib import Path
 
 from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, present
-from backslide.cli.run import run_with_progress
+from backslide.cli.run import Flag, run_with_progress
 from backslide.options import Options
 
 
 def answers(
-    suite: SuiteFile, file: Path, /, *, direct: Direct = False, json: Json = False, store: StoreDir = None
+    suite: SuiteFile,
+    file: Path,
+    /,
+    *,
+    holdout: Flag = False,
+    direct: Direct = False,
+    json: Json = False,
+    store: StoreDir = None,
 ) -> int:
     """Grade answers that people wrote, as a run: a human baseline to compare other runs with.
 
@@ -16,10 +23,14 @@ def answers(
     ----------
     file
         A table with the columns id (or input) and answer.
+    holdout
+        Also grade answers to cases in the hold-out.
     """
     from backslide.suite_file import load_suite
     from backslide.tasks.answers import answered_by, read_answers
 
     loaded = load_suite(suite)
-    run = answered_by(loaded, read_answers(loaded, file), Options(store=store, direct=direct))
+    run = answered_by(
+        loaded, read_answers(loaded, file), Options.of(store=store, direct=direct, holdout=holdout)
+    )
     return present(run_with_progress(*run), json)

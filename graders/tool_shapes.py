@@ -1,0 +1,96 @@
+"""Finding tool calls, in the shapes that providers and agent frameworks give them."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from backslide.grade import Sample
+from backslide.graders.reading import as_data, as_list, embedded_json, fold
+
+_NAME_KEYS = ("name", "tool", "tool_name", "toolName", "function")
+_ARGUMENT_KEYS = ("arguments", "args", "input", "parameters", "params", "tool_input", "kwargs")
+_LABEL_KEYS = ("id", "call_id", "type", "index")
+_HOLDS_CALLS = re.compile(r"(?:tool|function)_?(?:calls?|use)|^calls$|^tools(?:_?(?:used|called))?$", re.I)
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: Any = None  # None in an expectation: any will do
+
+
+def read_call(item: Any, strict: bool = False) -> ToolCall | None:
+    """One call. If `strict`, an object with a key that would go unread is none."""
+    if not isinstance(item, dict):
+        return None
+    if isinstance(item.get("function"), dict):
+        name, arguments, call = "function", None, read_call(item["function"], strict)
+    else:
+        name = next((key for key in _NAME_KEYS if isinstance(item.get(key), str)), "")
+        arguments = next((key for key in _ARGUMENT_KEYS if key in item), None)
+        call = ToolCall(item[name], as_data(item.get(arguments))) if name else None
+    return None if strict and item.keys() - {name, arguments, *_LABEL_KEYS} else call
+
+
+def seen_calls(sample: Sample | None) -> list[ToolCall]:
+    """The tool calls in the task's model calls."""
+    items = [item for call in (sample.calls if sample else ()) for item in as_list(call.tool_calls)]
+    return [call for item in items if (call := read_call(item))]
+
+
+class Returned:
+    """The tool calls at any depth of an output.
+
+    It is `understood` if it is text, or has a call, a message or a place for calls: then no call means none.
+    """
+
+    def __init__(self, output: Any) -> None:
+        self.calls: list[ToolCall] = []
+        self._unread: list[str] = []
+        data = as_data(output)
+        sentences = isinstance(data, list) and all(isinstance(x, str) and " " in x.strip() for x in data)
+        self.understood = isinstance(data, str) or sentences or not data
+        self._walk(data, among_calls=isinstance(data, list))
+        self.understood |= bool(self.calls)
+
+    def hints_at(self, names: Collection[str]) -> bool:
+        """Whether a part that was not read as a call is one of the folded `names`, or calls it like code."""
+        pattern = "|".join(rf"^{name}$|\b{name}\(" for name in map(re.escape, names))
+        return bool(names) and any(re.search(pattern, fold(text)) for text in self._unread)
+
+    def _walk(self, value: Any, among_calls: bool) -> None:
+        if isinstance(value, list):
+            for item in value:
+                self._walk(item, among_calls)
+        elif isinstance(value, dict):
+            self._object(value, among_calls)
+        elif isinstance(value, str):
+            self._unread.append(value)
+            for found, _, _ in embedded_json(value, r'\{\s*"', json.JSONDecoder()):
+                self._object(found, among_calls=False)
+
+    def _object(self, item: dict[str, Any], among_calls: bool) -> None:
+        call, kind = read_call(item), str(item.get("type"))
+        if call and _declares(call, item):
+            return
+        if "role" in item or kind in ("human", "ai", "system", "tool", "text", "message"):
+            self.understood, among_calls = True, False
+            if (item.get("role") or kind) in ("user", "human", "system", "developer"):
+                return  # what the model was told is not what it did
+        if call and (call.arguments is not None or among_calls or _HOLDS_CALLS.search(kind)):
+            self.calls.append(call)
+            if call.arguments is not None:
+                return
+        for key, part in item.items():
+            holds_calls = bool(_HOLDS_CALLS.search(key))
+            self.understood |= holds_calls and not part
+            if holds_calls and isinstance(part, list):
+                self.calls += [ToolCall(name) for name in part if isinstance(name, str)]
+            self._unread.append(key)
+            self._walk(part, holds_calls and not call)
+
+
+def _declares(call: ToolCall, item: dict[str, Any]) -> bool:
+    """A tool that was on offer, which a whole response or request lists with its schema."""
+    schema = call.arguments if isinstance(call.arguments, dict) else {}
+    return "input_schema" in item or (schema.get("type") == "object" and "properties" in schema)
