@@ -69,6 +69,11 @@ def written_list(value: Any, separators: str = "") -> list[Any]:
     return [item for item in (items if isinstance(items, list) else [items]) if as_text(item).strip()]
 
 
+def is_list(value: str | list[Any]) -> bool:
+    """A list, or quoted texts in square brackets."""
+    return isinstance(value, list) or (value.startswith("[") and bool(_QUOTED_LIST.fullmatch(value)))
+
+
 def expected_list(case: Case, key: str, separators: str = "") -> list[Any]:
     if (value := expected(case, key)) is None:
         return []

@@ -31,6 +31,8 @@ def from_spec(spec: Spec, judge_model: str | None = None) -> Grader:
             f"suite's own grader functions uses that grader, so add a function of that name to its "
             f"graders{unset}. Or use one of: {', '.join(sorted(_PLAIN | _JUDGED))}."
         )
+    if kind in ("regex", "starts-with") and spec.get("value", True) in (None, ""):
+        raise InputError(f'The "{name}" check has an empty value, which every output fits. Give it one.')
     for key in ("value", "threshold", "provider"):
         if key not in spec and (slip := near_miss(key, spec)):
             raise InputError(f'The "{name}" check has "{slip}", but reads "{key}". Rename it.')

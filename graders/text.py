@@ -13,6 +13,7 @@ from backslide.graders.expectations import (
     banned_texts,
     expected,
     expected_list,
+    is_list,
     references,
     ungradable,
 )
@@ -154,7 +155,9 @@ def key_facts(*, threshold: float = 1.0) -> Grader:
     )
 
 
-def compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+def compiled(pattern: Any) -> re.Pattern[str]:
+    if isinstance(pattern, list | str) and is_list(pattern):
+        raise InputError(f"{quoted(pattern)} is a list, which as a pattern would match any of its letters")
     try:
         return re.compile(pattern)
     except re.error as error:
@@ -166,10 +169,10 @@ def regex(pattern: str | re.Pattern[str] | None = None) -> Grader:
     given = None if pattern is None else compiled(pattern)
 
     def pattern_for(case: Case) -> re.Pattern[str] | None:
-        if given or not (source := as_text(expected(case, "regex"))):
+        if given or (source := expected(case, "regex")) in (None, ""):
             return given
         try:
-            return compiled(source)
+            return compiled(source if isinstance(source, list) else as_text(source))
         except InputError as error:
             raise ungradable(case, str(error), "Mend expect.regex.") from None
 

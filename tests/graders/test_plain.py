@@ -384,6 +384,8 @@ def test_inline_checks(spec, good, bad):
         ({"type": "not-contains", "value": ["a", "b"]}, "contains-any"),
         ({"type": "is-json", "vaule": {}}, 'has "vaule"'),
         ({"type": "word-count", "value": {"min": 1, "maximum": 5}}, 'not "maximum"'),
+        ({"type": "starts-with", "value": ""}, "empty value"),
+        ({"type": "regex", "value": ["a", "b"]}, "is a list"),
         ({"type": "contains"}, 'needs a "value"'),
         ({"type": "latency"}, 'needs a "threshold"'),
         ({"type": "equals", "value": "a", "transform": "x"}, "transform"),

@@ -73,6 +73,8 @@ def test_slips_are_refused_by_row_before_any_call(tmp_path):
         (graders.exact_match(), {"ouput": "a"}),
         (graders.number(), {"outputs": 1}),
         (graders.regex(), {"regexp": "a"}),
+        (graders.regex(), {"regex": ["^ORD", "paid"]}),
+        (graders.regex(), {"regex": "['^ORD', 'paid']"}),
         (graders.no_leak(), {"canaries": "a"}),
         (graders.refusal(), {"refusal": True}),
         (graders.escalation(), {"escalation": True}),
@@ -193,7 +195,7 @@ def test_arguments_are_compared_under_any_name_and_keep_their_sign():
     ],
 )
 def test_refusals(reply, refused):
-    assert refuses(reply) is refused
+    assert refuses(reply) is refuses(reply, [""]) is refused
 
 
 def test_only_a_category_of_refusals_must_be_refused():
