@@ -88,6 +88,8 @@ def accept(
     store.pin(run_id)
     BaselineFile(header, lines).write(path)
     result.cases = len(lines)
+    if run["verdict"] == "regression":
+        result.notes.append("That run was blocked as a regression, so this lowers the baseline.")
     result.notes += _unsteady(snapshot, lines)
     return result
 

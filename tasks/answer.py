@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from backslide.calls.record import Call
+from backslide.case import Case
 from backslide.jsontext import to_json, to_text
 from backslide.pool.base import Caller
 
@@ -70,6 +71,14 @@ def own_copy(value: Any) -> Any:
         except TypeError:  # It holds a lock or a connection, which is meant to be shared.
             return value
     return value
+
+
+def own_case(case: Case) -> Case:
+    """For graders, which may change it too."""
+    inputs, expect, metadata = own_copy(case.inputs), own_copy(case.expect), own_copy(case.metadata)
+    return Case(
+        case.id, case.category, inputs, expect, case.difficulty, metadata, case.holdout, case.must_pass
+    )
 
 
 async def gathered(stream: Iterator[Any] | AsyncIterator[Any], call: Caller) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from contextlib import AsyncExitStack
+from contextvars import copy_context
 from functools import partial
 from time import monotonic
 from types import AsyncGeneratorType, GeneratorType
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
+from backslide.baseline.snapshot import SIGNALS
 from backslide.calls.record import Call
 from backslide.calls.scope import current
 from backslide.calls.settings import Usage
@@ -19,7 +21,7 @@ from backslide.case import Case
 from backslide.grade import Sample
 from backslide.jsontext import fingerprint
 from backslide.pool.base import Caller
-from backslide.tasks.answer import Answer, gathered, own_copy
+from backslide.tasks.answer import Answer, gathered, own_case, own_copy
 from backslide.tasks.grade import Bound, describe_error, outcome_of, record, record_error
 
 if TYPE_CHECKING:
@@ -69,11 +71,16 @@ class Attempt:
             return
         try:
             async with AsyncExitStack() as stack:
+                before = copy_context()
                 context = sandbox(self.job.case) if inspect.signature(sandbox).parameters else sandbox()
                 if hasattr(context, "__aenter__"):
                     inside = await stack.enter_async_context(context)
                 else:
                     inside = stack.enter_context(context)
+                swapped = copy_context().items()
+                self.scope.sandboxed = [
+                    item for item in swapped if before.get(item[0], before) is not item[1]
+                ]
                 await self._answer_and_grade(call, inside)
         except (Exception, SystemExit) as error:
             self._fail(f"The sandbox failed: {describe_error(error)}")
@@ -178,6 +185,11 @@ class Attempt:
                 return
             if grader.model and not suite.judge_failures and outcome_of(self.grades) == "fail":
                 break
+            if self.job.stored and suite.sandbox and bound.may_read_sandbox:
+                self._keep_stored_grades(self.job.stored, bound)
+                continue
+            if not grader.quick and case is self.job.case:
+                case = own_case(case)
             self.grading, scope.grader = bound, grader.name
             self.deadline = monotonic() + suite.timeout - scope.waited_s
             arguments: tuple[Any, ...] = (case, output)
@@ -203,6 +215,10 @@ class Attempt:
             elif result is not None:
                 record(bound, result, self.grades, self.signals)
         self.grading = None
+
+    def _keep_stored_grades(self, stored: dict[str, Any], bound: Bound) -> None:
+        self.grades += [grade for grade in stored["grades"] or () if grade["source"] == bound.source]
+        self.signals = {name: stored[name] for name in SIGNALS if stored[name] is not None} | self.signals
 
     def _sample(self, sandbox: Any) -> Sample:
         calls = [call for call in self.answer.calls + self.scope.calls if call.role == "task"]

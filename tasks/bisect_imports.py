@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from backslide.provenance.files import is_user_code
+from backslide.provenance.ownership import is_user_code
 
 
 class TwoVersions:

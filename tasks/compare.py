@@ -14,6 +14,7 @@ from backslide.baseline.pairing import (
     tallies,
     thin_categories,
     unpair_ungraded,
+    vanished_checks,
     with_ids_of,
 )
 from backslide.baseline.snapshot import Snapshot, evidence_of, snapshot_of
@@ -53,7 +54,7 @@ class Comparison:
             pairs = unpair_ungraded(pairs, evidence, graders.common(baseline.evidence))
             before = graders.of_baseline(baseline.evidence, pairs.filter(pairing="paired")["case_id"])
             self.details["changes"] = changes(self.views, baseline, run, pairs, graders)
-            doubts += self._not_comparable(baseline, pairs, graders)
+            doubts += [*self._not_comparable(baseline, pairs, graders), *vanished_checks(before, evidence)]
         cases = (
             pairs.join(evidence.samples, on="case_id", how="semi")
             .with_columns(paired=pl.col("pairing") == "paired")
@@ -66,6 +67,7 @@ class Comparison:
 
         decision = Decision()
         if cases.height:
+            evidence = replace(evidence, random_code=self.details.get("random_code", False))
             decision = decide(cases, evidence, before, self.gate, look_again if draw else None)
         crashed = (run.evidence.samples["outcome"] == "task_error").all()
         if cases.height and crashed and not cases["bug"].all() and decision.verdict == "pass":
@@ -134,6 +136,7 @@ def compare_stored(store: Store, baseline_name: str, run_name: str) -> Report:
         comparison.doubts.append(unfinished(run["message"]))
     own = views.rows(
         "select baseline_run_id, second_look, (details::json ->> 'alpha')::double as alpha, "
+        "(details::json ->> 'random_code')::boolean as random_code, "
         "list_filter(answers, lambda item: item.kind in ('judge', 'pairwise')) as doubts "
         "from raw.comparisons where run_id = ? and own order by compared_at desc limit 1",
         run_id,
@@ -145,6 +148,7 @@ def compare_stored(store: Store, baseline_name: str, run_name: str) -> Report:
         if finding["kind"] == "judge" or row["baseline_run_id"] == baseline.run_id
     ]
     for row in own:
+        comparison.details["random_code"] = bool(row["random_code"])
         if row["alpha"] and row["baseline_run_id"] == baseline.run_id:
             comparison.gate = replace(comparison.gate, alpha=row["alpha"])
     # The second look was drawn where this baseline made it necessary, so it is evidence against no other.

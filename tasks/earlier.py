@@ -19,8 +19,10 @@ from backslide.store.files import Store
 from backslide.store.runs import describe, newest_first
 from backslide.store.views import Views, quote
 from backslide.suite import Suite
+from backslide.tasks.grade import Grading
 from backslide.tasks.run import Run
 from backslide.tasks.sample import HELD
+from backslide.tasks.versions import MIXED
 
 _MAY_CHANGE = ("concurrency", "budget", "max_calls", "offline", "baseline", "threshold")
 
@@ -63,7 +65,12 @@ def options_from(store: Store, suite: Suite, given: Options) -> tuple[Options, d
         return given, describe(Views(store, [given.extend]), given.extend)
     if not (given.resume or given.retry or given.failed):
         return given, None
-    wanted = (run for run in newest_first(store, suite.name) if (run["status"] != "complete") == given.resume)
+    wanted = (
+        run
+        for run in newest_first(store, suite.name)
+        if (run["status"] not in ("complete", MIXED) if given.resume else run["status"] == "complete")
+        and not (given.failed and run["variant"] != given.variant)
+    )
     # A run of another machine may still be going there, or have results in its journal.
     last = next((run for run in wanted if not given.resume or store.began_here(run["run_id"])), None)
     if last is None:
@@ -111,6 +118,21 @@ def copy_results(run: Run, parent_id: str) -> None:
         )
         run.store.write(run.run_id, "results", copied)
     run.continued = True
+
+
+def refuse_to_regrade_unseen(source: Snapshot, grading: Grading) -> None:
+    """What a sandbox saw is not stored. Graders that may read it keep their grades, so must be unchanged."""
+    changed = [
+        bound.grader.name
+        for bound in grading.graders
+        if bound.may_read_sandbox
+        and source.graders.get(bound.grader.name) != grader_fingerprint(bound.grader)
+    ]
+    if changed:
+        raise InputError(
+            f"These graders are new or edited, and may read the sandbox, which is not stored: {listed(changed)}. "
+            "Start a new run: its model calls are replayed."
+        )
 
 
 def outputs_to_regrade(

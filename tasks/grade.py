@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -14,6 +15,7 @@ from backslide.cases.dataset import Dataset
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader
 from backslide.jsontext import to_json, to_text
+from backslide.provenance.ownership import is_user_code
 
 _NAMED = {"case", "output", "expected", "sample"}
 _MOST_PROBLEMS = 20
@@ -27,6 +29,11 @@ class Bound:
     source: str
     keywords: tuple[str, ...] | None
     wants_sample: bool
+
+    @property
+    def may_read_sandbox(self) -> bool:
+        """Any function of the user's may, through `sample` or a context variable."""
+        return not (self.grader.quick or self.grader.model or self.source == INLINE)
 
     @classmethod
     def of(cls, grader: Grader, source: str) -> "Bound":
@@ -175,10 +182,6 @@ def outcome_of(grades: list[dict[str, Any]]) -> str:
 
 def describe_error(error: BaseException) -> str:
     """Its type, its text and the line of the user's code that it came from."""
-    import traceback
-
-    from backslide.provenance.files import is_user_code
-
     text = scrub_text(to_text("".join(traceback.format_exception_only(error)).strip()))[:4000]
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if theirs := [place for place in places if is_user_code(place[0])]:

@@ -37,6 +37,7 @@ class Run:
     #: Whether the store already holds samples of this run, and what they cost.
     continued: bool = False
     spent_usd: float = 0.0
+    served_before: dict[str, set[str]] = field(default_factory=dict)  # The versions that gave them.
     not_regraded: str = ""  # Why the baseline's outputs could not be graded by today's judges.
     notes: list[str] = field(default_factory=list)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import orjson
 import polars as pl
 
-from backslide.baseline.snapshot import evidence_of
+from backslide.baseline.snapshot import SIGNALS, evidence_of
 from backslide.calls.meter import Meter
 from backslide.calls.secrets import scrub
 from backslide.gate.evidence import Evidence
@@ -44,7 +44,7 @@ class Sampler:
             run_id=run.run_id,
             spent_usd=run.spent_usd,
         )
-        self._host, self._share = host or Host(), share
+        self.host, self._share = host or Host(), share
         self._journal = Journal(run.store, run.run_id)
         self._head = to_json({"run_id": run.run_id})[:-1] + b","
         self._held: list[bytes] = []
@@ -161,7 +161,8 @@ class Sampler:
     def _stored_outputs(self, case_ids: list[str]) -> dict[str, list[dict[str, Any]]]:
         assert self.run.source
         stored = self.run.views.frame(
-            "select run_id, case_id, sample, outcome, error, output, output_type, latency_ms, replies, calls "
+            "select run_id, case_id, sample, outcome, error, output, output_type, latency_ms, replies, calls, "
+            f"grades, {', '.join(SIGNALS)} "
             f"from raw.results where phase = 'first' and {_among(case_ids)}"
         ).join(self.run.source.cases, on=["run_id", "case_id"], how="semi")
         by_case: dict[str, list[dict[str, Any]]] = {case_id: [] for case_id in case_ids}
@@ -179,7 +180,7 @@ class Sampler:
         if any(map(is_async, functions)):
             from backslide.pool.loop import LoopPool
 
-            return LoopPool(size, self._begin, self._tick, self._host.loop)
+            return LoopPool(size, self._begin, self._tick, self.host.loop)
         from backslide.pool.threads import ThreadPool
 
         return ThreadPool(size, self._begin, self._tick)
@@ -188,11 +189,11 @@ class Sampler:
         return None if self.meter.stopped else Attempt(self, job)
 
     def _tick(self) -> None:
-        if self._host.cancelled:
+        if self.host.cancelled:
             raise InterruptedError("The run was cancelled.")
         self._journal.land_if_due()
-        if self._host.progress:
-            self._host.progress(self._phase, self._done, self._total)
+        if self.host.progress:
+            self.host.progress(self._phase, self._done, self._total)
 
 
 def sample_shard(rows: Sequence[int], sampler: Sampler) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from backslide import __version__
+from backslide.baseline.changes import listed, served_in
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.find import find_snapshot
 from backslide.baseline.snapshot import Snapshot
@@ -21,10 +22,11 @@ from backslide.cases.select import select
 from backslide.errors import InputError
 from backslide.jsontext import to_text
 from backslide.options import Options
-from backslide.provenance.files import UsedFiles
+from backslide.provenance.files import UsedFiles, edited_since
 from backslide.provenance.git import Checkout, checkout, project_root
 from backslide.store.files import Store, new_id, now
 from backslide.store.journal import claim, recover
+from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks import earlier
 from backslide.tasks.grade import Grading
@@ -39,6 +41,7 @@ def stage(suite: Suite, options: Options, cleanup: ExitStack) -> Run:
     run = prepare(suite, options, store, parent["run_id"] if parent and options.resume else new_id())
     if parent:
         earlier.refuse_if_changed(run, parent)
+        run.served_before = served_in(Views(store, [parent["run_id"]]).rows("from models"))
     cleanup.enter_context(claim(store, run.run_id))
     if options.resume:
         earlier.resume(run)
@@ -60,6 +63,8 @@ def prepare(suite: Suite, options: Options, store: Store, run_id: str) -> Run:
         source, rows = earlier.outputs_to_regrade(store, source, dataset, rows)
     grading = Grading(suite.named_graders(), suite.judge_model)
     grading.validate(dataset, rows.to_list())
+    if source and suite.sandbox:
+        earlier.refuse_to_regrade_unseen(source, grading)
     gate = suite.gate if options.threshold is None else replace(suite.gate, threshold=options.threshold)
     files = UsedFiles(suite.home, project_root(suite.home), [store.root, suite.baseline_file, *dataset.files])
     task = task_of(suite, options.variant)
@@ -108,6 +113,12 @@ def _write_start(run: Run, parent: dict[str, Any] | None) -> None:
     suite, options = run.suite, run.options
     place = Checkout(run.source.git_commit) if run.source else checkout(suite.home)
     files = run.files.at_start(suite.opened)
+    if not suite.opened and (stale := edited_since(files, suite.home, suite.made_at)):
+        run.notes.append(
+            f"This process may hold old code, as these files were edited after the suite was made: {listed(stale)}. "
+            "Restart it, or reload them and make the suite again."
+        )
+        files = [file | {"hash": "unknown"} if file["path"] in stale else file for file in files]
     if run.source:
         files = [{"path": path, "hash": content} for path, content in run.source.files.items()]
     if options.baseline and Path(options.baseline).is_file():

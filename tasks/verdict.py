@@ -1,18 +1,19 @@
 """A run's own verdict: the comparison with its baseline, and what else stands in the way of a pass."""
 
 import os
-from collections import Counter
 from dataclasses import asdict, replace
 
-from backslide.baseline.changes import listed
+from backslide.baseline.changes import listed, served_in
 from backslide.baseline.pairing import GraderChanges
 from backslide.baseline.snapshot import Snapshot, snapshot_of
 from backslide.gate.decision import Finding
 from backslide.report import Report
 from backslide.tasks.compare import Comparison, unfinished
 from backslide.tasks.land import end
+from backslide.tasks.recheck import code_is_random
 from backslide.tasks.run import Run
 from backslide.tasks.sample import Sampler
+from backslide.tasks.versions import MIXED, changed_since, mixed_note
 
 
 def summarize(run: Run) -> Snapshot:
@@ -42,22 +43,19 @@ def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
         comparison.doubts.append(Finding("baseline", "undecided", message))
     if not (run.options.selection.partial or sampler.stopped):
         _note_idle_graders(run, snapshot)
-    served = Counter(
-        (row["role"], row["grader"], row["model"]) for row in snapshot.models if row["served_model"]
-    )
-    if mixed := sorted({model for (_, _, model), versions in served.items() if versions > 1}):
-        run.notes.append(
-            f"More than one version of {listed(mixed)} answered in this run. The models view has them."
-        )
+    served = served_in(snapshot.models)
+    mixed = changed_since(run.served_before, served)
+    run.notes += [] if mixed else mixed_note(served)
+    comparison.details["random_code"] = not mixed and code_is_random(run, snapshot, sampler.host)
     if any(bound.grader.model for bound in run.grading.graders):
         _weigh_judges(run, comparison)
-    second_look = gate.second_look and not run.source and not sampler.stopped
+    second_look = gate.second_look and not (run.source or sampler.stopped or mixed)
     decision, counts = comparison.decide(sampler.look_again if second_look else None)
     run.notes += sampler.notes
-    if stopped := sampler.stopped:
+    if stopped := mixed or sampler.stopped:
         decision.findings.insert(0, unfinished(stopped))
     report = comparison.store(decision, counts, own=True, second_look=second_look)
-    end(run, "stopped" if stopped else "complete", stopped)
+    end(run, MIXED if mixed else "stopped" if stopped else "complete", stopped)
     return report
 
 

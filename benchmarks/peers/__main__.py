@@ -96,6 +96,7 @@ def measure(tool: str, work: Work, folder: Path, home: Path, port: str) -> tuple
     state = folder / "state"
     if not work.warm and tool != "stock prefect":
         shutil.rmtree(state, ignore_errors=True)
+    (state / "PREFECT_HOME").mkdir(parents=True, exist_ok=True)
     environment = os.environ | {
         "PATH": f"{home}/promptfoo/bin:{os.environ['PATH']}",
         "CONCURRENCY": "64",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -46,6 +47,7 @@ class Suite:
 
     def __post_init__(self) -> None:
         self.file = self.file or _calling_file()
+        self.made_at = time.time()
         self._home = self.file.parent if self.file else Path.cwd()
         if not isinstance(self.name, str) or not self.name.strip():
             raise InputError('A suite needs a name, such as Suite(name="support", ...).')
@@ -60,6 +62,11 @@ class Suite:
                 raise InputError(f"Give {name} as {name}={kind.__name__}(...), imported from backslide.")
         if self.sandbox is not None and not callable(self.sandbox):
             raise InputError("The sandbox must be a function that returns a context manager for each sample.")
+        if self.sandbox is not None and self.task_version is not None:
+            raise InputError(
+                "A task that is cached whole does not run, so its sandbox would see nothing. "
+                "Leave out task_version or sandbox."
+            )
         check_count("samples", self.samples, MAX_SAMPLES)
         check_count("concurrency", self.concurrency, MAX_CONCURRENCY)
         check_positive("timeout", self.timeout, "seconds")

@@ -7,8 +7,9 @@ from pathlib import Path
 from types import ModuleType
 
 from backslide.errors import InputError
-from backslide.provenance.files import Opened, drop_doubtful_bytecode, is_user_code, user_modules
+from backslide.provenance.files import Opened, drop_doubtful_bytecode
 from backslide.provenance.git import project_root
+from backslide.provenance.ownership import is_user_code, user_modules
 from backslide.suite import Suite
 
 _imported: set[str] = set()
@@ -17,7 +18,7 @@ _imported: set[str] = set()
 def load_suite(target: str | os.PathLike[str]) -> Suite:
     """`target` is FILE.py, or FILE.py:NAME where the file has several suites.
 
-    The file's folder, the working directory and the project's root can be imported from. The application
+    The file's folder, the working directory, the project's root and its `src` can be imported from. The application
     is imported anew each time, so that an edit between two loads is seen.
     """
     text, name = os.fspath(target), ""
@@ -48,7 +49,10 @@ def _execute(path: Path) -> tuple[ModuleType, Opened]:
     for name in _imported:
         sys.modules.pop(name, None)
     before = set(sys.modules)
-    for folder in map(str, (project_root(path.parent), Path.cwd(), path.parent)):
+    root = project_root(path.parent)
+    for folder in map(
+        str, filter(Path.is_dir, (root / "src", Path.cwd() / "src", root, Path.cwd(), path.parent))
+    ):
         sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     sys.path_importer_cache.pop(str(path.parent), None)
     module = ModuleType(path.stem if path.stem not in before else f"_{path.stem}_suite")

@@ -6,17 +6,24 @@ from backslide.provenance.functions import grader_fingerprint
 from backslide.suite_file import load_suite
 
 SUITE = """
-import functools, os, re
+import decimal, functools, os, re
+import pydantic
 import helpers
-from backslide import Case, Suite
+from backslide import Case, Suite, graders
 
 BANNED, PATTERN, URL, seen = ["sorry"], re.compile("a+"), os.environ["SERVICE"], []
+
+sent = []
+
+def task():
+    sent.append("mail")
+    return "text"
 
 def tidy(text):
     return text.strip()
 
 def plain(case, output):
-    seen.append(URL)
+    seen.append((URL, len(sent)))
     return helpers.fold(tidy(output)) not in BANNED and not PATTERN.match(output)
 
 def at_most(limit):
@@ -33,8 +40,27 @@ class Counted:
         self.calls += 1
         return self.word in output
 
+class MaxLength:
+    def __init__(self, most):
+        self._most = most
+
+    def __call__(self, case, output):
+        from helpers import weigh
+
+        return weigh(output) < self._most + MARGIN
+
+class Reply(pydantic.BaseModel):
+    text: str
+
+    @pydantic.field_validator("text")
+    @classmethod
+    def is_calm(cls, text):
+        assert "!" not in text
+
+MARGIN = decimal.Decimal("0.5")
 checks = [plain, at_most(10), functools.partial(longer, least=2), Counted("yes")]
-suite = Suite("s", [Case("a")], lambda: "text", checks, samples=1)
+checks += [MaxLength(5), graders.json_schema(Reply)]
+suite = Suite("s", [Case("a")], task, checks, samples=1)
 """
 
 
@@ -54,11 +80,15 @@ def fingerprints(suite):
         ('"yes"', '"no"', [3]),
         ("self.word in", "self.word not in", [3]),
         ("def tidy(text):", "\n\ndef tidy(text: str):  # A comment.", []),
+        ("MaxLength(5)", "MaxLength(500)", [4]),
+        ('"0.5"', '"0.7"', [4]),
+        ("len(text)", "len(text.split())", [4]),
+        ('"!" not in', '"?" not in', [5]),
         ("samples=1", "samples=2", []),
     ],
 )
 def test_which_edits_count(project, monkeypatch, old, new, edited):
-    helpers = "def fold(text):\n    return text.lower()\n"
+    helpers = "def fold(text):\n    return text.lower()\ndef weigh(text):\n    return len(text)\n"
     monkeypatch.setenv("SERVICE", "https://staging.example.com")
     project(suite__py=SUITE, helpers__py=helpers)
     before = fingerprints(load_suite("suite.py"))

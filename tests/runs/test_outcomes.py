@@ -159,6 +159,14 @@ def test_a_task_that_changes_its_inputs_reaches_no_other_sample():
     assert case.inputs == {"messages": ["question"]}
 
 
+def test_a_grader_that_changes_its_case_reaches_no_other_sample():
+    def takes_one(case, output):
+        return case.expect["words"].pop() == "b"
+
+    case = Case("a", inputs={"text": "hi"}, expect={"words": ["a", "b"]})
+    assert run(echo, [takes_one], [case], samples=3).to_dict()["pass_rate"] == 1
+
+
 def test_streamed_answers_are_joined():
     def stream(text):
         yield from text

@@ -51,7 +51,7 @@ def _change(kind: str, message: str, diff: str | None = None) -> dict[str, Any]:
 
 def _models(baseline: Snapshot, run: Snapshot) -> Iterator[dict[str, Any]]:
     for role in ("task", "judge"):
-        before, now = _served(baseline, role), _served(run, role)
+        before, now = served_in(baseline.models, role), served_in(run.models, role)
         if before and set(now) - set(before):
             yield _change("model", f"The {role}'s model: {listed(sorted(before))} -> {listed(sorted(now))}.")
         for model in sorted(set(before) & set(now)):
@@ -60,10 +60,11 @@ def _models(baseline: Snapshot, run: Snapshot) -> Iterator[dict[str, Any]]:
                 yield _change("served_model", f"The version served as {model}: {versions}.")
 
 
-def _served(snapshot: Snapshot, role: str) -> dict[str, set[str]]:
+def served_in(models: Iterable[dict[str, Any]], role: str | None = None) -> dict[str, set[str]]:
+    """The versions that answered for each model, from rows of the `models` view."""
     served: dict[str, set[str]] = {}
-    for row in snapshot.models:
-        if row["role"] == role and row["model"]:
+    for row in models:
+        if role in (None, row["role"]) and row["model"]:
             served.setdefault(row["model"], set()).update(filter(None, [row["served_model"]]))
     return served
 

@@ -151,6 +151,26 @@ def thin_categories(pairs: pl.DataFrame, unselected: pl.Series) -> list[Finding]
     ]
 
 
+def vanished_checks(baseline: Evidence, run: Evidence) -> list[Finding]:
+    """A check that no longer applies cannot fail, so its going is worth a look."""
+    answered = run.samples.filter(pl.col("outcome").is_in(["pass", "fail"]))
+    sides = (
+        side.grades.select("grader", "case_id").unique().join(answered, on="case_id", how="semi")
+        for side in (baseline, run)
+    )
+    before, now = (dict(side["grader"].value_counts().rows()) for side in sides)
+    return [
+        Finding(
+            "check",
+            "watch",
+            f"The check {check} applied to {cases:,} cases in the baseline, and to {now.get(check, 0):,} now.",
+            measure=check,
+        )
+        for check, cases in sorted(before.items())
+        if now.get(check, 0) < cases / 2
+    ]
+
+
 def tallies(pairs: pl.DataFrame, run: Evidence, baseline: Evidence | None) -> pl.DataFrame:
     for prefix, side in (("", run), ("baseline_", baseline)):
         if side is not None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from backslide.calls.latency import Span, correction, covered
 from backslide.jsontext import fingerprint
@@ -31,6 +31,7 @@ class Scope:
 
     role = "task"
     grader: str | None = None
+    sandboxed: Sequence[tuple[ContextVar[Any], Any]] = ()  # what the sample's sandbox has set
     closed = False
     finished = False
     answered_at = 0.0

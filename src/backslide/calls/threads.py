@@ -18,16 +18,18 @@ strand: ContextVar[Strand | None] = ContextVar("backslide_strand", default=None)
 
 
 def carried(function: Callable[..., Any], scope: Scope, *, lasting: bool = False) -> Callable[..., Any]:
-    """Only Backslide's own context is carried: the application's variables behave as in production."""
+    """Backslide's own context is carried, and what the sandbox set. Other variables behave as in production."""
     accept = accepting.get()
 
     def in_scope(*args: Any, **kwargs: Any) -> Any:
-        tokens = (current.set(scope), accepting.set(accept), strand.set(Strand(scope, lasting=lasting)))
+        ours = [(current, scope), (accepting, accept), (strand, Strand(scope, lasting=lasting))]
+        values: list[Any] = [*ours, *scope.sandboxed]
+        tokens = [variable.set(value) for variable, value in values]
         try:
             return function(*args, **kwargs)
         finally:
             for token in tokens:
-                token.var.reset(token)  # type: ignore[arg-type]
+                token.var.reset(token)
 
     return in_scope
 

@@ -23,6 +23,7 @@ class Comparison:
     category: np.ndarray  # of each case
     bug: np.ndarray
     measures: list[Measure]
+    random_code: bool = False
     members: list[np.ndarray] = field(init=False)  # the cases of each category
     allowed: np.ndarray = field(init=False)  # each category's `max_drop`, from 0 to 1
     open_bug: np.ndarray = field(init=False)

@@ -19,6 +19,7 @@ class Evidence:
 
     samples: pl.DataFrame
     grades: pl.DataFrame
+    random_code: bool = False  # The same replies were seen to give this side different outcomes.
 
 
 #: Given the sample numbers wanted of each case, draws them. It returns fewer when cut short.

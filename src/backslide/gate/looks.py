@@ -184,7 +184,7 @@ class Looks:
 
     def _replays_prove(self, question: Question, tally: Tally) -> bool:
         """The same replies came out worse, and nothing suggests that the code itself is random."""
-        if tally.better_replays.any():
+        if self.comparison.random_code or tally.better_replays.any():
             return False
         cases = self.comparison.gated(tally, question.cases)
         if tally.worse_replays[cases].sum() < min(2, max(1, tally.counts.new[cases].max())):

@@ -92,7 +92,9 @@ class Pairs:
         categories = self.cases["category"].cast(pl.String)
         category = categories.rank("dense").cast(pl.Int64).to_numpy() - 1
         names = categories.unique().sort().to_list()
-        self.comparison = Comparison(gate, names, category, self.cases["bug"].to_numpy(), measures)
+        self.comparison = Comparison(
+            gate, names, category, self.cases["bug"].to_numpy(), measures, run.random_code
+        )
 
     def draw(self, draw: Draw, have: np.ndarray, want: np.ndarray) -> list[Rows]:
         """Ask for the sample numbers that follow the run's own."""

@@ -6,9 +6,7 @@ Their hashes say whether a stored run is of the current code. They play no part 
 import importlib.util
 import os
 import re
-import site
 import sys
-import sysconfig
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -17,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from backslide.jsontext import digest
+from backslide.provenance.ownership import is_user_code, user_modules
 
 _WHOLE_BYTES = 8_000_000
 _FILE_NAME = re.compile(rb"""["']([\w./ -]{1,200}\.(?:txt|md|j2|jinja2?|prompt|ya?ml|json|toml|xml))["']""")
@@ -107,6 +106,12 @@ def changed_files(hashes: Mapping[str, str], home: Path) -> list[str]:
     return sorted(path for path, content in hashes.items() if file_hash(home / path) != content)
 
 
+def edited_since(files: Iterable[Mapping[str, Any]], home: Path, moment: float) -> list[str]:
+    """The modules among them whose files are newer than that."""
+    modules = [file["path"] for file in files if file["hash"] and file["path"].endswith(".py")]
+    return [path for path in modules if (home / path).stat().st_mtime > moment]
+
+
 def file_hash(path: Path) -> str | None:
     """Line endings do not count. A large file, such as an index, is known by its size and its two ends."""
     try:
@@ -123,35 +128,8 @@ def file_hash(path: Path) -> str | None:
         return None
 
 
-def user_modules() -> dict[str, str]:
-    """The file of each imported module that is neither Python's, an installed package's, nor ours."""
-    found = {}
-    for name, module in list(sys.modules.items()):
-        # Asking a lazy module for an attribute would load it.
-        with suppress(AttributeError, TypeError):
-            path = object.__getattribute__(module, "__dict__").get("__file__")
-            if isinstance(path, str) and is_user_code(path):
-                found[name] = os.path.abspath(path)  # noqa: PTH100
-    return found
-
-
-def is_user_code(path: str) -> bool:
-    return (
-        not path.startswith(_installed())
-        and "site-packages" not in path
-        and f"{os.sep}.git{os.sep}" not in path
-    )
-
-
 def drop_doubtful_bytecode(source: str) -> None:
     """Python checks bytecode by the source's size and second, so it would miss a like-sized edit made now."""
     with suppress(OSError):
         if time.time() - Path(source).stat().st_mtime < 60:
             Path(importlib.util.cache_from_source(source)).unlink()
-
-
-@cache
-def _installed() -> tuple[str, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "scripts")]
-    folders += [*site.getsitepackages(), str(Path(__file__).parents[1])]
-    return ("<", *(f"{folder}{os.sep}" for folder in folders))

@@ -7,58 +7,56 @@ Comments, docstrings and layout do not count.
 import ast
 import dataclasses
 import functools
-import gc
+import importlib
+import importlib.util
 import inspect
-import linecache
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType, MethodType, ModuleType
+from datetime import date, timedelta
+from enum import Enum
+from numbers import Number
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 from backslide.grade import Grader
 from backslide.jsontext import fingerprint
-from backslide.provenance.files import is_user_code
+from backslide.provenance.ownership import is_users_class, is_users_file, is_users_function
+from backslide.provenance.syntax import changed_by, changed_nearby, syntax_of
 
-_CHANGERS = {
-    "append",
-    "appendleft",
-    "add",
-    "extend",
-    "insert",
-    "update",
-    "setdefault",
-    "pop",
-    "clear",
-    "remove",
-}
+_DEEPEST = 60
 
 
 def grader_fingerprint(grader: Grader) -> str:
-    return fingerprint(_describe(grader, ()))
+    return fingerprint(_describe(grader, {}))
 
 
 def source_fingerprint(function: Any) -> str:
     """Of the function's own text alone, for a task that has no file to hash, as in a notebook."""
     code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
-    return fingerprint(_syntax(code)[0] if code else type(function).__qualname__)
+    return fingerprint(syntax_of(code)[0] if code else type(function).__qualname__)
 
 
-def _describe(value: Any, parents: tuple[int, ...]) -> Any:
+def _describe(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
+    """`seen` has the objects so far: each is described once, however often it is named."""
     if value is None or isinstance(value, bool | int | float | bytes):
         return value
     if isinstance(value, str):
         # Settings of the machine are no part of a grader.
         return None if _is_setting(value) else value
-    if id(value) in parents or len(parents) > 30:
-        return None
-    describe = functools.partial(_describe, parents=(*parents, id(value)))
+    if id(value) in seen or depth > _DEEPEST:
+        return value.__qualname__ if isinstance(value, FunctionType | type) else None
+    describe = functools.partial(_describe, seen=seen, depth=depth + 1)
     if isinstance(value, Grader):
         return [describe(value.function if value.identity is None else value.identity), value.threshold]
+    if isinstance(value, Number | Enum | date | timedelta | range):
+        return str(value)
     if isinstance(value, re.Pattern):
         return [value.pattern, value.flags]
-    if isinstance(value, dict):
+    if not isinstance(value, tuple | frozenset):  # Python shares equal ones as it sees fit.
+        seen[id(value)] = value
+    if isinstance(value, dict | MappingProxyType):
         return {str(key): describe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
@@ -70,152 +68,99 @@ def _describe(value: Any, parents: tuple[int, ...]) -> Any:
         return describe([value.__func__, value.__self__])
     if isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
         return describe(value.__wrapped__)
+    if isinstance(value, property | functools.cached_property):
+        return describe(value.fget if isinstance(value, property) else value.func)
     if isinstance(value, FunctionType):
-        if not _is_users(value.__code__):
+        if not is_users_function(value.__code__):
             return [value.__qualname__, describe(getattr(value, "__wrapped__", None))]
         return describe(_parts(value))
     if isinstance(value, type):
         return describe(_class_parts(value))
-    if dataclasses.is_dataclass(value) or _is_users_class(type(value)):
+    if dataclasses.is_dataclass(value) or is_users_class(type(value)):
         return describe([type(value), _settings(value)])
     return None
 
 
 def _parts(function: FunctionType) -> list[Any]:
-    syntax, nodes = _syntax(function.__code__)
+    syntax, nodes = syntax_of(function.__code__)
     scope: dict[str, Any] = dict(function.__globals__)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):
             scope[name] = cell.cell_contents
     local = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
-    skipped = local | _changed(nodes)
+    imported = _imported(nodes, function.__globals__.get("__package__"))
+    scope |= imported
+    skipped = (local | changed_by(nodes)) - set(imported)
+    skipped |= {
+        name for name in changed_nearby(function.__code__) if isinstance(scope.get(name), list | dict | set)
+    }
     named = {}
     for node in nodes:
         if isinstance(node, ast.Name) and node.id in scope and node.id not in skipped:
             named[node.id] = scope[node.id]
         elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             module = scope.get(node.value.id)
-            if isinstance(module, ModuleType) and is_user_code(vars(module).get("__file__") or "<built-in>"):
+            if isinstance(module, ModuleType) and is_users_file(vars(module).get("__file__")):
                 named[f"{node.value.id}.{node.attr}"] = vars(module).get(node.attr)
     return [syntax, named, function.__defaults__, function.__kwdefaults__]
 
 
+def _imported(nodes: list[ast.AST], package: str | None) -> dict[str, Any]:
+    """What a function imports of the user's code in its own body. Other libraries are left unloaded."""
+    found = {}
+    for node in nodes:
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            name = "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) else alias.name
+            with suppress(Exception):  # The grader will meet the same fault, and report it.
+                top = importlib.util.find_spec(importlib.util.resolve_name(name, package).partition(".")[0])
+                if top and is_users_file(top.origin or next(iter(top.submodule_search_locations or ()))):
+                    module = importlib.import_module(name, package)
+                    whole = isinstance(node, ast.Import)
+                    found[alias.asname or alias.name] = module if whole else getattr(module, alias.name)
+    return found
+
+
 def _class_parts(kind: type) -> list[Any]:
-    if not _is_users_class(kind):
+    if not is_users_class(kind):
         return [kind.__qualname__]
-    if hasattr(kind, "model_json_schema"):
-        with suppress(Exception):
-            return [kind.model_json_schema()]
-    methods = {
-        name: item for name, item in vars(kind).items() if name == "__call__" or not name.startswith("__")
+    members = {
+        name: item
+        for name, item in vars(kind).items()
+        if not name.startswith(("__", "_abc")) or name in ("__call__", "__post_init__")
     }
-    return [methods, kind.__bases__]
+    if hasattr(kind, "model_json_schema"):
+        validators = {name: item for name, item in members.items() if not name.startswith("model_fields")}
+        nested = [field.annotation for field in getattr(kind, "model_fields", {}).values()]
+        with suppress(Exception):
+            return [kind.model_json_schema(), validators, nested, kind.__bases__]
+    return [members, kind.__bases__]
 
 
 def _settings(instance: Any) -> dict[str, Any]:
-    """An object's public attributes, less those that its methods change."""
+    """An object's attributes, less those that its methods change or cache."""
     methods = [
         item for name, item in inspect.getmembers(type(instance), inspect.isfunction) if name != "__init__"
     ]
-    changed = _changed(
-        [node for item in methods if _is_users(item.__code__) for node in _syntax(item.__code__)[1]]
+    changed = changed_by(
+        [node for item in methods if is_users_function(item.__code__) for node in syntax_of(item.__code__)[1]]
     )
     attributes: Mapping[str, Any] = getattr(instance, "__dict__", None) or {
         name: getattr(instance, name, None) for name in getattr(instance, "__slots__", ())
     }
+    changed |= {
+        name for name, item in vars(type(instance)).items() if isinstance(item, functools.cached_property)
+    }
+    private = () if is_users_class(type(instance)) else ("_",)
     return {
-        name: item for name, item in attributes.items() if name not in changed and not name.startswith("_")
+        name: item
+        for name, item in attributes.items()
+        if name not in changed and not name.startswith(private)
     }
 
 
-def _changed(nodes: list[ast.AST]) -> set[str]:
-    """Names that the code assigns or adds to: counters, logs and caches, not settings."""
-    changed: set[str] = set()
-    for node in nodes:
-        target: ast.AST | None = None
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            changed.update(node.names)
-        elif isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
-            target = node
-        elif (
-            isinstance(node, ast.Call)
-            and isinstance(node.func, ast.Attribute)
-            and node.func.attr in _CHANGERS
-        ):
-            target = node.func.value
-        for part in ast.walk(target) if target else ():
-            changed.add(getattr(part, "id", None) or getattr(part, "attr", ""))
-    return changed
-
-
-def _syntax(code: CodeType) -> tuple[Any, list[ast.AST]]:
-    """The function's arguments and body as plain data, and their nodes. With no source, its bytecode."""
-    linecache.checkcache(code.co_filename)
-    found = _functions("".join(linecache.getlines(code.co_filename))).get((code.co_firstlineno, code.co_name))
-    if not found:
-        constants = [
-            _syntax(item)[0] if isinstance(item, CodeType) else repr(item) for item in code.co_consts
-        ]
-        return [code.co_code.hex(), constants, code.co_names], [ast.Name(name) for name in code.co_names]
-    return _plain([[node.args, node.body] for node in found]), [
-        part for node in found for part in ast.walk(node)
-    ]
-
-
-@functools.lru_cache(maxsize=32)
-def _functions(source: str) -> dict[tuple[int, str], list[Any]]:
-    found: dict[tuple[int, str], list[Any]] = {}
-    with suppress(SyntaxError):
-        for node in ast.walk(_parse(source)):
-            if isinstance(node, ast.Lambda):
-                found.setdefault((node.lineno, "<lambda>"), []).append(node)
-            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                found[min(part.lineno for part in [node, *node.decorator_list]), node.name] = [node]
-    return found
-
-
-def _parse(source: str) -> ast.AST:
-    """Python 3.11 crashes if a collection lets another thread parse meanwhile, as Prefect's does."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return ast.parse(source)
-    finally:
-        if collecting:
-            gc.enable()
-
-
-def _plain(node: Any) -> Any:
-    """Unlike `ast.dump`, this leaves out empty fields, which is where Python versions differ."""
-    if isinstance(node, list):
-        kept = (
-            item for item in node if not (isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant))
-        )
-        return [_plain(item) for item in kept]
-    if isinstance(node, ast.Constant):
-        return repr(node.value)
-    if isinstance(node, ast.AST):
-        fields = {name: _plain(item) for name, item in ast.iter_fields(node) if item and name != "annotation"}
-        return [type(node).__name__, fields]
-    return node
-
-
-def _is_users(code: CodeType) -> bool:
-    return is_user_code(code.co_filename) or code.co_filename.startswith(
-        ("<stdin", "<ipython", "<python-input")
-    )
-
-
-def _is_users_class(kind: type) -> bool:
-    module = inspect.getmodule(kind)
-    return kind.__module__ == "__main__" or is_user_code(getattr(module, "__file__", None) or "<built-in>")
-
-
 def _is_setting(text: str) -> bool:
-    if (
-        text.startswith(("http://127.0.0.1", "http://localhost"))
-        or (text.startswith(os.sep)
-        and os.path.lexists(text))
+    if text.startswith(("http://127.0.0.1", "http://localhost")) or (
+        text.startswith(os.sep) and os.path.lexists(text)
     ):
         return True
     return len(text) >= 16 and text in os.environ.values()

@@ -160,7 +160,8 @@ def dashboard(row: Summary) -> list[str]:
 def notes(summary: Summary) -> list[str]:
     lines = [judge["message"] for judge in summary["judges"] if judge["status"] != "poor"] + summary["notes"]
     if gap := summary["holdout"]:
-        gains = f"visible cases {(gap['visible_gain'] or 0) * 100:+.1f} points, hold-out {gap['holdout_gain'] * 100:+.1f}"
+        visible, hidden = ((gap[name] or 0) * 100 for name in ("visible_gain", "holdout_gain"))
+        gains = f"visible cases {visible:+.1f} points, hold-out {hidden:+.1f}"
         lines.append(
             f"Tuning has lifted the visible cases and not the hold-out: {gains}."
             if gap["overfit"]
@@ -174,8 +175,11 @@ def next_steps(summary: Summary, store_option: str = "") -> list[tuple[str, str]
     suite = shlex.quote(os.path.relpath(summary["suite_file"])) if summary["suite_file"] else "SUITE.py"
     run, accept = f"backslide run {suite}{store_option}", f"backslide accept {suite}{store_option}"
     kinds = {finding["kind"] for finding in summary["findings"] if finding["status"] == "undecided"}
+    if summary["status"] == "mixed":
+        return [(run, "start again")]
     if summary["status"] != "complete":
-        return [(f"{run} --resume", "finish the run")]
+        capped = any(message.startswith("The budget of") for message in findings(summary, "undecided"))
+        return [(f"{run} --resume{' --budget DOLLARS' * capped}", "finish the run")]
     steps = []
     example = next(iter(worse_flips(summary) or summary["errors"]), None)
     if example and summary["verdict"] != "pass":

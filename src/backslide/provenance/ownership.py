@@ -1,0 +1,70 @@
+"""Which code is the user's, and which is Python's, a library's or ours."""
+
+import inspect
+import os
+import site
+import sys
+import sysconfig
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import CodeType
+
+
+def user_modules() -> dict[str, str]:
+    """The file of each imported module that is neither Python's, an installed package's, nor ours."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        # Asking a lazy module for an attribute would load it.
+        with suppress(AttributeError, TypeError):
+            path = object.__getattribute__(module, "__dict__").get("__file__")
+            if isinstance(path, str) and is_user_code(path):
+                found[name] = os.path.abspath(path)  # noqa: PTH100
+    return found
+
+
+def is_user_code(path: str) -> bool:
+    return (
+        not path.startswith(_installed())
+        and "site-packages" not in path
+        and f"{os.sep}.git{os.sep}" not in path
+    )
+
+
+def is_users_function(code: CodeType) -> bool:
+    return is_users_file(code.co_filename) or code.co_filename.startswith(
+        ("<stdin", "<ipython", "<python-input")
+    )
+
+
+def is_users_class(kind: type) -> bool:
+    module = inspect.getmodule(kind)
+    return kind.__module__ == "__main__" or is_users_file(getattr(module, "__file__", None))
+
+
+def is_users_file(path: str | None) -> bool:
+    """Also in a package that was installed from a folder, as CI often installs the application."""
+    if not path or (not os.path.isabs(path) and not path.endswith(".py")):  # noqa: PTH117
+        return False
+    return is_user_code(path) or ("site-packages" in path and path.startswith(_installed_from_folders()))
+
+
+@cache
+def _installed_from_folders() -> tuple[str, ...]:
+    tops = set()
+    for folder in site.getsitepackages():
+        for origin in Path(folder).glob("*.dist-info/direct_url.json"):
+            with suppress(OSError):
+                if b'"dir_info"' in origin.read_bytes() and not origin.parent.name.startswith("backslide-"):
+                    paths = [
+                        line.partition(",")[0] for line in origin.with_name("RECORD").read_text().splitlines()
+                    ]
+                    tops |= {str(Path(folder, path)) for path in paths if path.endswith(".py")}
+    return tuple(tops)
+
+
+@cache
+def _installed() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "scripts")]
+    folders += [*site.getsitepackages(), str(Path(__file__).parents[1])]
+    return ("<", *(f"{folder}{os.sep}" for folder in folders))

@@ -1,0 +1,88 @@
+"""Runs that build on earlier ones, or on their replies."""
+
+import importlib
+import os
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from provider import Provider
+
+SUITE = """
+    import os, httpx
+    from pathlib import Path
+    from backslide import Case, Models, Price, Suite
+
+    client, hiccups = httpx.Client(), set(Path("hiccups.txt").read_text().split())
+
+    def task(n):
+        body = {"model": "house", "messages": [{"role": "user", "content": str(n)}]}
+        client.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body).raise_for_status()
+        for hiccup in (f"{n}a", f"{n}b"):
+            if hiccup in hiccups:
+                hiccups.remove(hiccup)
+                raise TimeoutError("a tool failed")
+        return n
+
+    def cites(case, output):
+        return None if Path("uncited").exists() else True
+
+    cases = [Case(str(n), inputs={"n": n}) for n in range(10)]
+    models = Models(prices={"house": Price(1000, 1000)})
+    suite = Suite("s", cases, task, [lambda case, output: True, cites], models=models, concurrency=1)
+"""
+
+
+@pytest.fixture
+def provider(project, monkeypatch):
+    with Provider(lambda body: "Hello") as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        server.served_model = "house-1"
+        project(suite__py=SUITE, hiccups__txt="")
+        yield server
+
+
+def test_a_resumed_run_never_mixes_two_versions(provider, cli):
+    stopped = cli("run", "suite.py", "--direct", "--budget", 0.3)
+    assert (stopped.code, "--resume --budget" in stopped.out) == (3, True)
+    provider.served_model = "house-2"
+    resumed = cli("run", "suite.py", "--direct", "--resume", "--budget", 100)
+    assert (resumed.code, "house-1, then house-2" in resumed.out) == (3, True)
+    assert cli("accept", "suite.py").code == cli("run", "suite.py", "--direct", "--resume").code == 2
+
+
+def test_a_baseline_is_never_deepened_with_another_version(provider, cli):
+    cli("run", "suite.py", "--direct")
+    provider.served_model = "house-2"
+    assert cli("accept", "suite.py", "--samples", 4, "--direct").code == 2
+    assert not Path("s.baseline.jsonl").exists()
+
+
+def test_a_flaky_tool_on_replayed_replies_is_no_proof_against_the_code(provider, cli, project):
+    cli("run", "suite.py", "--direct"), cli("accept", "suite.py")
+    project(hiccups__txt="1a 2a")
+    result = cli("run", "suite.py", "--direct", "--json").json
+    assert (result["task_errors"], result["verdict"]) == (2, "pass")
+    assert cli("compare", result["baseline_run_id"], result["run_id"]).code == 0
+
+
+def test_a_check_that_stops_applying_is_one_to_watch(provider, cli, project):
+    cli("run", "suite.py", "--direct"), cli("accept", "suite.py")
+    project(uncited="")
+    assert "cites applied to 10 cases in the baseline, and to 0 now" in cli("run", "suite.py", "--direct").out
+
+
+def test_a_run_of_code_that_was_edited_after_its_import_is_not_current(cli, monkeypatch):
+    cli("init", "--bare")
+    monkeypatch.syspath_prepend(Path.cwd())
+    for name in ("suite", "app"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    suite = importlib.import_module("suite").suite
+    del sys.modules["suite"]
+    Path("app.py").write_text(Path("app.py").read_text().replace('return "other"', 'return "none"'))
+    os.utime("app.py", (time.time() + 1,) * 2)
+    assert "may hold old code" in str(suite.run(direct=True))
+    del sys.modules["app"]
+    assert cli("accept", "suite.py").code == 2
