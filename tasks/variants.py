@@ -11,7 +11,18 @@ from backslide.suite import Suite
 from backslide.tasks.compare import compare_stored
 from backslide.tasks.stage import task_of
 
-_FIGURES = ["variant", "run_id", "cases", "pass_rate", "pass_low", "pass_high", "coverage", "cost_mean_usd", "latency_p50_ms", "latency_p95_ms"]
+_FIGURES = [
+    "variant",
+    "run_id",
+    "cases",
+    "pass_rate",
+    "pass_low",
+    "pass_high",
+    "coverage",
+    "cost_mean_usd",
+    "latency_p50_ms",
+    "latency_p95_ms",
+]
 
 
 def check_variants(suite: Suite, names: Sequence[str]) -> None:

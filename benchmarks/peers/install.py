@@ -20,7 +20,7 @@ def install(peer: str, home: Path) -> None:
                 "promptfoo needs Node 22, which is installed with micromamba. Leave it out with --peers."
             )
         _run("micromamba", "create", "-yq", "-p", folder, "-c", "conda-forge", "nodejs=22")
-        npm = f'PATH="$0/bin:$PATH" npm install --global --prefix "$0" --no-audit --no-fund --ignore-scripts {PROMPTFOO}'
+        npm = f'PATH="$0/bin:$PATH" npm install -g --prefix "$0" --no-audit --no-fund --ignore-scripts {PROMPTFOO}'
         _run("sh", "-c", npm, folder)
     else:
         _run(sys.executable, "-m", "venv", folder)

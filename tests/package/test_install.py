@@ -32,7 +32,17 @@ def test_it_runs_outside_the_checkout_beside_decoys(tmp_path, source):
         run(UV, "pip", "install", "--python", python, "-c", ROOT / "constraints.txt", *tmp_path.glob("*.whl"))
     else:
         python, environment["PYTHONPATH"] = sys.executable, str(tmp_path / "env")
-        run(UV, "pip", "install", "--python", python, "--no-deps", "--target", tmp_path / "env", f"git+{ROOT.as_uri()}")
+        run(
+            UV,
+            "pip",
+            "install",
+            "--python",
+            python,
+            "--no-deps",
+            "--target",
+            tmp_path / "env",
+            f"git+{ROOT.as_uri()}",
+        )
     project.mkdir()
     for name in FOLDERS:
         (project / f"{name}.py").write_text("raise SystemExit('a decoy was imported')")
@@ -43,4 +53,6 @@ def test_it_runs_outside_the_checkout_beside_decoys(tmp_path, source):
     for name in run("git", "ls-tree", "-r", "--name-only", "HEAD", *FOLDERS, cwd=ROOT).splitlines():
         assert (package / name).is_file() or not (ROOT / name).exists(), name
     run(python, "-m", "backslide", "init", **here)
-    assert run(python, "-m", "backslide", "run", "suite.py", "--direct", "--html", "run.html", **here).startswith("PASS")
+    assert run(
+        python, "-m", "backslide", "run", "suite.py", "--direct", "--html", "run.html", **here
+    ).startswith("PASS")

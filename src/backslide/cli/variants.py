@@ -90,10 +90,8 @@ def _print(rows: list[dict[str, Any]]) -> None:
     new_console().print(table(columns, cells))
     for row in rows:
         for status, words in (("regressed", "worse"), ("improved", "better")):
-            if row.get(status):
-                say(
-                    f"{row['variant']} is {words} than {rows[0]['variant']}, beyond noise, in: {', '.join(row[status])}."
-                )
+            if where := ", ".join(row.get(status, ())):
+                say(f"{row['variant']} is {words} than {rows[0]['variant']}, beyond noise, in: {where}.")
         if row["verdict"] == "inconclusive":
             say(
                 f"{row['variant']} has too few scored samples to tell. See why: backslide show {row['run_id']}"
