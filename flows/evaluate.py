@@ -10,7 +10,6 @@ from backslide.flows.steps import Steps, run_flow
 from backslide.options import Host, Options
 from backslide.report import Report
 from backslide.store.files import store_root
-from backslide.store.runs import exporting
 from backslide.suite import Suite
 from backslide.tasks.land import end, land
 from backslide.tasks.run import Run
@@ -45,7 +44,7 @@ def evaluate_with(
     with ExitStack() as cleanup:
         sampler_of = _here_or_on_workers(suite, options, cleanup)
         run = steps.call(stage, suite, options, cleanup)
-        with exporting(run.store), _ended_if_interrupted(run), sampler_of(run, host) as sampler:
+        with _ended_if_interrupted(run), sampler_of(run, host) as sampler:
             if first:
                 first(steps, run, sampler)
             steps.map(sample_shard, run.shards(), sampler)

@@ -26,6 +26,7 @@ from backslide.provenance.files import UsedFiles, edited_since
 from backslide.provenance.git import Checkout, checkout, project_root
 from backslide.store.files import Store, new_id, now
 from backslide.store.journal import claim, recover
+from backslide.store.runs import exporting
 from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks import earlier
@@ -36,6 +37,7 @@ from backslide.tasks.run import Run
 def stage(suite: Suite, options: Options, cleanup: ExitStack) -> Run:
     """Validate the cases and graders, and store them as the start of a run. `cleanup` ends its claim."""
     store = Store(options.store, create=True)
+    cleanup.enter_context(exporting(store))
     recover(store)
     options, parent = earlier.options_from(store, suite, options)
     run = prepare(suite, options, store, parent["run_id"] if parent and options.resume else new_id())

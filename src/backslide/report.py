@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,24 @@ if TYPE_CHECKING:
 EXIT_CODES = {"pass": 0, "regression": 1, "inconclusive": 3}
 _PAIRED = ("baseline_rate", "paired_rate", "paired_cases", "p_value", "deciding_drop", "deciding_p")
 _RUN = ("run_id", "suite", "suite_file", "status", "trigger", "variant", "git_commit", "git_dirty", "is_full")
+_UNFINISHED = {"kind": "unfinished", "status": "undecided", "message": "The run did not finish."}
 
+_METRICS = (
+    "select * exclude (run_id) from run_metrics",
+    "select * exclude (run_id) from category_metrics order by category",
+)
+_LISTS = {
+    "checks": "select * exclude (run_id) from grader_metrics order by grader",
+    "known_failures": "select case_id, category, pass_rate from known_failures order by case_id",
+    "spend": "select * exclude (run_id) from spend order by role <> 'task', role",
+}
+_EXTRA = """
+    select
+        (select count(*) from raw.results where phase = 'second_look') as second_look_samples,
+        (select arg_max(notes, ended_at) from raw.ends) as notes
+"""
+_UNPAIRED = "select case_id, category, pairing from unpaired_cases order by pairing, case_id"
+_HOLDOUT = "select * exclude (run_id, baseline_run_id) from holdout_gap"
 _FLIPS = """
     with failures as (
         select case_id,
@@ -117,56 +135,41 @@ class Report:
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
-        rows, comparison = self.views.rows, self._comparison
+        rows = self.views.rows
+        # Planning is most of a small query's time and takes one core, so two go at once.
+        with ThreadPoolExecutor(1) as beside:
+            metrics = beside.map(rows, _METRICS)
+            run, comparison = self._run, self._comparison
+            found = {name: rows(query) for name, query in _LISTS.items()}
+            [extra] = rows(_EXTRA)
+            compared = comparison.get("baseline_run_id") is not None
+            paired = {row["category"]: row for row in rows("from paired_changes")} if compared else {}
+            [total], categories = metrics
         details = orjson.loads(comparison.get("details", "{}"))
-        compared = comparison.get("baseline_run_id") is not None
-        paired = {row["category"]: row for row in rows("from paired_changes")} if compared else {}
-        total = rows("select * exclude (run_id) from run_metrics")[0]
-        categories = rows("select * exclude (run_id) from category_metrics order by category")
-        findings = comparison.get(
-            "answers", [{"kind": "unfinished", "status": "undecided", "message": "The run did not finish."}]
-        )
+        changes, findings = details.get("changes", []), comparison.get("answers", [_UNFINISHED])
         blocked = {finding.get("category") for finding in findings if finding["status"] == "regressed"}
         for row in (total, *categories):
-            change = paired.get(row.get("category"), {})
-            row |= {name: change.get(name) for name in _PAIRED}
+            row |= {name: paired.get(row.get("category"), {}).get(name) for name in _PAIRED}
         for row in categories:
-            row |= {
-                "regressed": row["category"] in blocked,
-                "status": paired.get(row["category"], {}).get("status"),
-            }
+            row["regressed"] = row["category"] in blocked
+            row["status"] = paired.get(row["category"], {}).get("status")
         errored = any(total[name] for name in ("task_errors", "provider_errors", "grader_errors", "ungraded"))
-        changes = details.get("changes", [])
-        extra = rows(
-            "select (select count(*) from raw.results where phase = 'second_look') as second_look_samples, "
-            "(select arg_max(notes, ended_at) from raw.ends) as notes"
-        )[0]
         return {
-            **{name: self._run[name] for name in _RUN},
+            **{name: run[name] for name in _RUN},
             "verdict": self.verdict,
             "baseline_run_id": comparison.get("baseline_run_id"),
-            "started_at": self._run["started_at"].isoformat(timespec="seconds") + "Z",
-            "samples_per_case": self._run["samples_per_case"],
+            "started_at": run["started_at"].isoformat(timespec="seconds") + "Z",
+            "samples_per_case": run["samples_per_case"],
             **total,
             "second_look_samples": extra["second_look_samples"],
             "categories": categories,
-            "checks": rows("select * exclude (run_id) from grader_metrics order by grader"),
             "findings": [finding for finding in findings if finding["status"] != "ok"],
             "flips": rows(_FLIPS) if any(row["worse"] or row["better"] for row in paired.values()) else [],
-            "unpaired": rows(
-                "select case_id, category, pairing from unpaired_cases order by pairing, case_id"
-            )
-            if any(change["kind"] == "cases" for change in changes)
-            else [],
-            "known_failures": rows(
-                "select case_id, category, pass_rate from known_failures order by case_id"
-            ),
-            "holdout": next(iter(rows("select * exclude (run_id, baseline_run_id) from holdout_gap")), None)
-            if self._run["with_holdout"]
-            else None,
+            "unpaired": rows(_UNPAIRED) if any(change["kind"] == "cases" for change in changes) else [],
+            "holdout": next(iter(rows(_HOLDOUT)), None) if run["with_holdout"] else None,
             "errors": rows(_ERRORS) if errored else [],
+            **found,
             "changes": changes,
-            "spend": rows("select * exclude (run_id) from spend order by role <> 'task', role"),
             "judges": details.get("judges", []),
             "sensitivity": comparison.get("sensitivity"),
             "notes": extra["notes"] or [],

@@ -84,6 +84,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports and samples make many objects and few cycles, so the collector can run far less often.
     gc.set_threshold(50_000, 20, 20)
+    # Polars would keep freed memory for a second and a half, which is a sixth of a large run's peak.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:20,muzzy_decay_ms:0")
     code = COULD_NOT_TELL
     try:
         code = invoke(sys.argv[1:])

@@ -42,5 +42,8 @@ def _once_accepted(cases: pl.DataFrame, run: Evidence, gate: Gate) -> str | None
     """The sensitivity that the suite will have with this run for its baseline."""
     if not len(run.samples):
         return None
-    comparison = Pairs(cases.with_columns(paired=True), run, run, gate).comparison
+    # It needs the outcomes, and of the grades only which checks and scores there are.
+    kinds = run.grades.filter(pl.struct("grader", "passed", pl.col("score").round(2)).is_first_distinct())
+    side = Evidence(run.samples.select("case_id", "sample", "outcome", "replies"), kinds)
+    comparison = Pairs(cases.with_columns(paired=True), side, side, gate).comparison
     return sentence(comparison, comparison.plan(can_draw=True))

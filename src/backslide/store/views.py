@@ -3,7 +3,7 @@
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -91,8 +91,8 @@ class Views:
                 with self._lock:
                     if failures or self._packs != published(self.store.root):
                         self._bind()
-                    for name in names:
-                        _define(self._database, name, self._definitions, self._defined, defer=True)
+                    if script := _script(names, self._definitions, self._defined, defer=True):
+                        self._database.execute(script)
                     cursor, packs = self._database.cursor(), self._packs
                 with cursor:
                     answer = read(cursor)
@@ -136,33 +136,27 @@ def export(store: Store) -> Path:
         with duckdb.connect(
             made := Path(folder, target.name), config=_SETTINGS | _FOR_OLDER_CLIENTS
         ) as database:
-            database.execute("begin; create schema raw")
-            defined: set[str] = set()
-            for name in definitions:
-                _define(database, name, definitions, defined, defer=False)
-            database.execute("commit")
+            # One call, so that it runs beside the interpreter and not in turns with it.
+            database.execute(
+                f"begin; create schema raw; {_script(definitions, definitions, set(), defer=False)} commit"
+            )
         draft.write_bytes(made.read_bytes())
     write_text(stamp, wanted)
     return target
 
 
-def _define(
-    database: duckdb.DuckDBPyConnection,
-    name: str,
-    definitions: dict[str, str],
-    defined: set[str],
-    *,
-    defer: bool,
-) -> None:
-    if name in defined or name not in definitions:
-        return
-    defined.add(name)
-    statement = definitions[name]
-    for needed in _uses(statement):
-        _define(database, needed, definitions, defined, defer=defer)
-    if defer:
-        statement = statement.replace(f"view {name} as", f"view {name} with (defer_binding) as", 1)
-    database.execute(statement)
+def _script(names: Iterable[str], definitions: dict[str, str], defined: set[str], *, defer: bool) -> str:
+    """The statements that define these names and what they use, less those already `defined`."""
+    statements = []
+    for name in names:
+        if name in definitions and name not in defined:
+            defined.add(name)
+            statement = definitions[name]
+            statements.append(_script(_uses(statement), definitions, defined, defer=defer))
+            if defer:
+                statement = statement.replace(f"view {name} as", f"view {name} with (defer_binding) as", 1)
+            statements.append(statement.rstrip().removesuffix(";") + ";\n")
+    return "".join(statements)
 
 
 def _uses(statement: str) -> list[str]:
