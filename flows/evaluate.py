@@ -79,7 +79,7 @@ def _regraded_baseline(steps: Steps, run: Run, sampler: Sampler, host: Host | No
         direct=given.direct,
         dask=given.dask,
         offline=given.offline,
-        budget=given.budget and max(0.0, given.budget - sampler.billed_usd),
+        budget=given.budget and max(0.0, given.budget - run.spent_usd - sampler.billed_usd),
         max_calls=given.max_calls,
         regrade=given.baseline or str(run.suite.baseline_file),
         compare=False,
@@ -89,6 +89,7 @@ def _regraded_baseline(steps: Steps, run: Run, sampler: Sampler, host: Host | No
     except InputError as error:
         run.not_regraded = f"{error} "
         return run.baseline
+    sampler.count_spent(report.billed_usd)
     if report.status != "complete":
         run.not_regraded = "Regrading the baseline's outputs was cut short. "
         return run.baseline

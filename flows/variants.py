@@ -28,9 +28,7 @@ def compare_variants(
             )
             reports.append(report)
             if budget is not None:
-                budget = max(
-                    0.0, budget - sum(row["known_billed_usd"] or 0 for row in report.to_dict()["spend"])
-                )
+                budget = max(0.0, budget - report.billed_usd)
         return steps.call(tabulate, reports)
 
     if given.resume or given.retry:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from backslide.baseline.changes import listed
 from backslide.baseline.file import BaselineFile, read_snapshot
 from backslide.baseline.lines import Line, lines_of
 from backslide.baseline.pairing import GraderChanges
 from backslide.baseline.snapshot import Snapshot, hidden_id, snapshot_of
 from backslide.errors import InputError
 from backslide.options import Options
+from backslide.phrases import listed
 from backslide.store.files import Store
-from backslide.store.runs import describe, find_run, newest_first
+from backslide.store.runs import complete_runs, describe, find_run
 from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks.earlier import differences
@@ -31,8 +31,8 @@ class Accepted:
     notes: list[str] = field(default_factory=list)
 
 
-def run_to_accept(suite: Suite, store: Store, name: str | None, *, partial: bool = False) -> dict[str, Any]:
-    """The named run, or else the latest complete run of the current code. It must be full unless `partial`."""
+def run_to_accept(suite: Suite, store: Store, name: str | None, cases: Sequence[str] = ()) -> dict[str, Any]:
+    """The named run, or else the latest complete run of the current code. It must be full, or have run `cases`."""
     if name:
         run_id = find_run(store, name, suite.name)
         run = describe(Views(store, [run_id]), run_id)
@@ -43,13 +43,7 @@ def run_to_accept(suite: Suite, store: Store, name: str | None, *, partial: bool
                 f"Run {run_id} is {run['status']}, so it cannot be a baseline. Finish it with --resume."
             )
         return run
-    usable = (
-        run
-        for run in newest_first(store, suite.name)
-        if run["status"] == "complete"
-        and (run["is_full"] or partial)
-        and not (run["variant"] or run["options"]["regrade"])
-    )
+    usable = complete_runs(store, suite.name, full=not cases)
     why, prepared = "", {}
     for run, _ in zip(usable, range(_RUNS_TRIED), strict=False):
         selection = Options.of(**run["options"]).selection
@@ -59,6 +53,9 @@ def run_to_accept(suite: Suite, store: Store, name: str | None, *, partial: bool
         except InputError:
             if not selection.partial:
                 raise
+            continue
+        dataset, rows = prepared[selection].dataset, prepared[selection].rows
+        if set(cases).intersection(dataset.frame["case_id"]).difference(dataset.frame["case_id"][rows]):
             continue
         if not (changed := differences(prepared[selection], run)):
             return run
@@ -88,8 +85,6 @@ def accept(
     store.pin(run_id)
     BaselineFile(header, lines).write(path)
     result.cases = len(lines)
-    if run["verdict"] == "regression":
-        result.notes.append("That run was blocked as a regression, so this lowers the baseline.")
     result.notes += _unsteady(snapshot, lines)
     return result
 

@@ -73,6 +73,15 @@ def own_copy(value: Any) -> Any:
     return value
 
 
+def share_cost(calls: list[Call], usd: float) -> None:
+    """Spread the cost that a task reports over its calls, by their tokens, where their price is unknown."""
+    answered = [call for call in calls if call.role == "task" and call.error is None]
+    tokens = [(call.input_tokens or 0) + (call.output_tokens or 0) or 1 for call in answered]
+    for call, count in zip(answered, tokens, strict=True):
+        call.cost_usd = usd * count / sum(tokens)
+        call.billed_usd = 0.0 if call.replayed else call.cost_usd
+
+
 def own_case(case: Case) -> Case:
     """For graders, which may change it too."""
     inputs, expect, metadata = own_copy(case.inputs), own_copy(case.expect), own_copy(case.metadata)

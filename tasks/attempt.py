@@ -21,7 +21,7 @@ from backslide.case import Case
 from backslide.grade import Sample
 from backslide.jsontext import fingerprint
 from backslide.pool.base import Caller
-from backslide.tasks.answer import Answer, gathered, own_case, own_copy
+from backslide.tasks.answer import Answer, gathered, own_case, own_copy, share_cost
 from backslide.tasks.grade import Bound, describe_error, outcome_of, record, record_error
 
 if TYPE_CHECKING:
@@ -172,6 +172,8 @@ class Attempt:
             # Usage that only repeats the calls that were seen is not spent twice.
             if seen[0] is None or seen != [usage.input_tokens, usage.output_tokens]:
                 self.answer.calls.append(self.sampler.meter.usage_call(usage))
+            elif usage.cost_usd is not None and _total(self.scope.calls, "cost_usd") is None:
+                share_cost(self.scope.calls, usage.cost_usd)
         return (
             await gathered(output, call) if isinstance(output, GeneratorType | AsyncGeneratorType) else output
         )

@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from itertools import islice
 from pathlib import Path
 
 import orjson
@@ -19,7 +20,7 @@ from backslide.cases.wording import texts_in
 from backslide.errors import InputError
 from backslide.graders.safety import should_refuse
 from backslide.store.files import Store
-from backslide.store.runs import newest_first
+from backslide.store.runs import complete_runs
 from backslide.store.views import Views, quote
 
 SMALL_CATEGORY = 10
@@ -116,13 +117,7 @@ def _training_texts(path: Path) -> Iterator[str]:
 
 
 def _recent_runs(store: Store, suite: str | None) -> list[str]:
-    runs = []
-    for run in newest_first(store, suite):
-        if run["status"] == "complete" and not run["variant"]:
-            runs.append(run["run_id"])
-        if len(runs) == _RECENT_RUNS:
-            break
-    return runs
+    return [run["run_id"] for run in islice(complete_runs(store, suite), _RECENT_RUNS)]
 
 
 def _prompts(views: Views, frame: pl.DataFrame) -> Iterable[tuple[int | None, object, list[str]]]:

@@ -4,9 +4,8 @@ from collections.abc import Collection
 
 import polars as pl
 
-from backslide.baseline.changes import listed
 from backslide.baseline.snapshot import files_of
-from backslide.reports.wording import plural
+from backslide.phrases import listed, plural
 from backslide.store.views import Views
 from backslide.tasks.bisect_evidence import Ends, Tally, drop_p, dropped
 from backslide.tasks.bisect_question import Question

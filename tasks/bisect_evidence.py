@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from backslide.gate.evidence import SCORED
 from backslide.gate.exact import Counts, weighted_p
 
 CLEAR = log(1000)  # Wald's bound on the log likelihood ratio, for about one wrong step in a thousand
 WORSE, NO_WORSE = 0.001, 0.05  # levels of the exact test against the good commit
 MOST_TELLING = 20
-_SCORED = ("pass", "fail", "task_error")
 
 Verdict = Literal["good", "bad"]
 
@@ -31,7 +31,7 @@ class Tally:
     def add(self, rows: Iterable[dict[str, Any]]) -> None:
         for row in rows:
             key = (row["case_id"], row["replies"])
-            if row["outcome"] not in _SCORED:
+            if row["outcome"] not in SCORED:
                 self.unscored.append(row)
             elif row["replies"] is None or key not in self._replies:
                 self._replies.add(key)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from backslide.baseline.changes import listed
 from backslide.baseline.snapshot import Snapshot
 from backslide.cases.select import Selection, select
 from backslide.errors import InputError
 from backslide.options import Options
+from backslide.phrases import listed
 from backslide.provenance.git import project_root
 from backslide.report import Report
 from backslide.store.files import Store

@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from backslide.reports.wording import dollars, one_line, plural
+from backslide.phrases import plural
+from backslide.reports.wording import dollars, one_line
 
 Outcome = Literal["found", "ambiguous", "provider", "uncommitted", "inconclusive"]
 _SHOWN = 10

@@ -10,7 +10,8 @@ from backslide.cases.select import Selection, select
 from backslide.gate.exact import Counts, count_p
 from backslide.gate.pairs import SCORED
 from backslide.options import Options
-from backslide.reports.wording import p_value, plural
+from backslide.phrases import plural
+from backslide.reports.wording import p_value
 from backslide.store.views import quote
 from backslide.tasks.rehearse import rehearsal
 from backslide.tasks.run import Run

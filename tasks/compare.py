@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from backslide.baseline.changes import changes, listed
+from backslide.baseline.changes import changes
 from backslide.baseline.find import find_snapshot
 from backslide.baseline.pairing import (
     GraderChanges,
@@ -24,6 +24,7 @@ from backslide.gate.decision import Decision, Finding
 from backslide.gate.evidence import Draw, Evidence
 from backslide.gate.settings import Gate
 from backslide.jsontext import to_text
+from backslide.phrases import listed
 from backslide.report import Report
 from backslide.store.files import Store, new_id, now
 from backslide.store.runs import describe, find_run

@@ -15,11 +15,11 @@ from typing import Any, Protocol
 
 import orjson
 
-from backslide.baseline.changes import listed
 from backslide.calls.recordings import Recording, Recordings
 from backslide.errors import InputError
 from backslide.jsontext import to_json
 from backslide.options import Host
+from backslide.phrases import listed
 from backslide.pool.base import TICK_S
 from backslide.provenance.files import file_hash
 from backslide.store.journal import read_lines

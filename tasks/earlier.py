@@ -5,14 +5,14 @@ from typing import Any
 
 import polars as pl
 
-from backslide.baseline.changes import listed
 from backslide.baseline.pairing import with_ids_of
-from backslide.baseline.snapshot import Snapshot, files_of
+from backslide.baseline.snapshot import INLINE, Snapshot, files_of
 from backslide.cases.dataset import Dataset
 from backslide.errors import InputError
 from backslide.gate.evidence import Evidence
 from backslide.jsontext import digest, fingerprint
 from backslide.options import Options
+from backslide.phrases import listed
 from backslide.provenance.files import changed_files
 from backslide.provenance.functions import grader_fingerprint, source_fingerprint
 from backslide.store.files import Store
@@ -24,7 +24,7 @@ from backslide.tasks.run import Run
 from backslide.tasks.sample import HELD
 from backslide.tasks.versions import MIXED
 
-_MAY_CHANGE = ("concurrency", "budget", "max_calls", "offline", "baseline", "threshold")
+_MAY_CHANGE = ("concurrency", "budget", "max_calls", "baseline", "threshold")
 
 
 def identity(run: Run) -> dict[str, Any]:
@@ -34,6 +34,8 @@ def identity(run: Run) -> dict[str, Any]:
         pl.concat_str("case_id", "category", "case_hash", separator="\t").str.join("\n")
     ).item()
     graders = {bound.grader.name: grader_fingerprint(bound.grader) for bound in run.grading.graders}
+    if run.grading.has_inline_judge:
+        graders[INLINE] = fingerprint(run.suite.judge_model)
     settings = [run.suite.task_version, getattr(run.task, "keywords", None) if run.options.variant else None]
     return {
         "cases_hash": digest(listing.encode()),
@@ -69,7 +71,7 @@ def options_from(store: Store, suite: Suite, given: Options) -> tuple[Options, d
         run
         for run in newest_first(store, suite.name)
         if (run["status"] not in ("complete", MIXED) if given.resume else run["status"] == "complete")
-        and not (given.failed and run["variant"] != given.variant)
+        and (run["variant"] == given.variant or (given.resume and given.variant is None))
     )
     # A run of another machine may still be going there, or have results in its journal.
     last = next((run for run in wanted if not given.resume or store.began_here(run["run_id"])), None)
@@ -89,8 +91,11 @@ def options_from(store: Store, suite: Suite, given: Options) -> tuple[Options, d
         given.selection.partial and given.selection != options.selection
     ):
         raise InputError(f"Run {last['run_id']} keeps its own samples and cases. Leave those options out.")
-    changed = {name: value for name in _MAY_CHANGE if (value := getattr(given, name)) not in (None, False)}
+    changed = {name: value for name in _MAY_CHANGE if (value := getattr(given, name)) is not None}
     mode = {name: getattr(given, name) for name in ("store", "direct", "dask", "resume", "retry")}
+    # A resumed run keeps its options. A retry is a run of its own, which sends calls and has a verdict.
+    mode["offline"] = given.offline or (given.resume and options.offline)
+    mode["compare"] = options.compare or given.retry
     return replace(options, **mode, **changed, extend=None), last
 
 

@@ -16,6 +16,7 @@ from backslide.calls.prices import cost_of
 from backslide.calls.record import Call
 from backslide.calls.reply import Tokens
 from backslide.options import Host, Options
+from backslide.reports.wording import dollars
 from backslide.store.files import Store, new_id
 from backslide.store.runs import newest_first
 from backslide.store.views import Views
@@ -95,13 +96,12 @@ class Estimate:
         return {"total_usd": self.total_usd, **asdict(self), "live_calls": round(self.live_calls)}
 
     def text(self) -> str:
-        total = _dollars(self.total_usd)
+        total = dollars(self.total_usd)
         if self.total_usd is None and self.known_usd:
-            total += f", and at least {_dollars(self.known_usd)}"
+            total += f", and at least {dollars(self.known_usd)}"
         return "\n".join(
             [
-                f"Estimated bill: {total} "
-                f"(task {_dollars(self.task_usd)}, judges {_dollars(self.judge_usd)}).",
+                f"Estimated bill: {total} (task {dollars(self.task_usd)}, judges {dollars(self.judge_usd)}).",
                 f"{self.samples:,} samples: about {round(self.live_calls):,} live calls, "
                 f"and {self.replayed_calls:,} replayed. No model was called.",
                 *self.notes,
@@ -256,9 +256,3 @@ def _as_now(step: Step, call: Call) -> Step:
 def _on_model(step: Step, other: Step) -> Step:
     served = step.served_model if step.model == other.model else None
     return step._replace(model=other.model, endpoint=other.endpoint, served_model=served)
-
-
-def _dollars(amount: float | None) -> str:
-    return (
-        "unknown" if amount is None else f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.2g}"
-    )

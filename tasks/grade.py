@@ -74,6 +74,11 @@ class Grading:
         self._judge_model = judge_model
         self._inline: dict[bytes, Bound] = {}
 
+    @property
+    def has_inline_judge(self) -> bool:
+        """Known once the cases are validated."""
+        return any(bound.grader.model for bound in self._inline.values())
+
     def of(self, case: Case) -> list[Bound]:
         """A case that names some of the suite's graders gets those alone. Its own checks come on top."""
         checks = case.expect.get("checks")

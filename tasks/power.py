@@ -4,7 +4,7 @@ from backslide.baseline.file import read_snapshot
 from backslide.baseline.snapshot import snapshot_of
 from backslide.errors import InputError
 from backslide.gate.power import Outlook, outlook
-from backslide.store.runs import newest_first, open_store_if_any
+from backslide.store.runs import complete_runs, open_store_if_any
 from backslide.store.views import Views
 from backslide.suite import Suite
 
@@ -21,10 +21,9 @@ def suite_outlook(
 ) -> Outlook:
     """From the suite's baseline or, where there is none, its latest complete and full run."""
     run = views = None
-    if opened := open_store_if_any(store):
-        full = (r for r in newest_first(opened, suite.name) if r["status"] == "complete" and r["is_full"])
-        if run := next((r for r in full if not r["variant"]), None):
-            views = Views(opened, [run["run_id"]])
+    opened = open_store_if_any(store)
+    if opened and (run := next(complete_runs(opened, suite.name, full=True), None)):
+        views = Views(opened, [run["run_id"]])
     if suite.baseline_file.is_file():
         snapshot = read_snapshot(suite.baseline_file)
     elif run and views:

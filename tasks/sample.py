@@ -80,6 +80,11 @@ class Sampler:
     def billed_usd(self) -> float:
         return self.meter.billed_usd
 
+    def count_spent(self, usd: float) -> None:
+        """Count against the budget what was paid elsewhere on this run's behalf."""
+        self.run.spent_usd += usd
+        self.meter.budget.count_spent(usd)
+
     def draw_shard(self, rows: Sequence[int]) -> None:
         """The first samples of some cases, less those that the store already has."""
         cases = list(zip(rows, self.run.dataset.cases(rows), strict=True))

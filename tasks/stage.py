@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from backslide import __version__
-from backslide.baseline.changes import listed, served_in
+from backslide.baseline.changes import served_in
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.find import find_snapshot
 from backslide.baseline.snapshot import Snapshot
@@ -22,6 +22,7 @@ from backslide.cases.select import select
 from backslide.errors import InputError
 from backslide.jsontext import to_text
 from backslide.options import Options
+from backslide.phrases import listed
 from backslide.provenance.files import UsedFiles, edited_since
 from backslide.provenance.git import Checkout, checkout, project_root
 from backslide.store.files import Store, new_id, now

@@ -3,10 +3,11 @@
 import os
 from dataclasses import asdict, replace
 
-from backslide.baseline.changes import listed, served_in
+from backslide.baseline.changes import served_in
 from backslide.baseline.pairing import GraderChanges
-from backslide.baseline.snapshot import Snapshot, snapshot_of
+from backslide.baseline.snapshot import INLINE, Snapshot, snapshot_of
 from backslide.gate.decision import Finding
+from backslide.phrases import listed
 from backslide.report import Report
 from backslide.tasks.compare import Comparison, unfinished
 from backslide.tasks.land import end
@@ -27,7 +28,7 @@ def judges_changed(run: Run, snapshot: Snapshot) -> bool:
         return False
     judges = {bound.grader.name for bound in run.grading.graders if bound.grader.model}
     edited = GraderChanges.between(run.baseline, snapshot).edited
-    return bool(edited) and judges.issuperset(edited)
+    return bool(edited) and {*judges, INLINE}.issuperset(edited)
 
 
 def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:

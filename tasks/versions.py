@@ -1,6 +1,6 @@
 """Whether one version of each model answered a run."""
 
-from backslide.baseline.changes import listed
+from backslide.phrases import listed
 
 MIXED = "mixed"  # The status of a run that was continued after its provider had changed the model.
 Served = dict[str, set[str]]

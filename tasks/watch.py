@@ -14,7 +14,7 @@ from backslide.calls.versions import Served, check_version
 from backslide.cases.select import Selection
 from backslide.options import Options
 from backslide.store.files import Store
-from backslide.store.runs import newest_first
+from backslide.store.runs import complete_runs
 from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks.ledger import ledger, turn
@@ -55,11 +55,10 @@ class Model:
 def find_models(suite: Suite, store: Store) -> list[Model] | None:
     """Those of the last full run, or else of the last run that finished. None if there is no such run."""
     finished = []
-    for run in islice(newest_first(store, suite.name), _RUNS_SEARCHED):
-        if run["status"] == "complete" and not run["variant"] and not run["options"]["regrade"]:
-            finished.append(run["run_id"])
-            if run["is_full"]:
-                return models_of(Views(store, finished[-1:]))
+    for run in islice(complete_runs(store, suite.name), _RUNS_SEARCHED):
+        finished.append(run["run_id"])
+        if run["is_full"]:
+            return models_of(Views(store, finished[-1:]))
     return models_of(Views(store, finished)) if finished else None
 
 

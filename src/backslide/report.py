@@ -94,6 +94,11 @@ class Report:
     def exit_code(self) -> int:
         return EXIT_CODES[self.verdict]
 
+    @property
+    def billed_usd(self) -> float:
+        """The part of the run's bill that is known."""
+        return float(self.views.column("select coalesce(sum(known_billed_usd), 0) from spend")[0])
+
     def to_dict(self) -> dict[str, Any]:
         return self._summary
 

@@ -104,6 +104,13 @@ def test_approvals_of_neighbouring_cases_merge(run, project, cli):
     assert run().code == 0
 
 
+def test_a_case_is_approved_from_the_last_run_that_had_it(run, project, cli):
+    project(broken__txt="a1")
+    wanted = run("--case", "a1").json["run_id"]
+    run("--case", "b1")
+    assert cli("accept", "suite.py", "--case", "a1", "--reason", "Meant", "--json").json["run_id"] == wanted
+
+
 def test_new_edited_and_removed_cases_are_listed_and_not_paired(run):
     edit("cases.csv", "a0,a,a0?,private a0?", "a0,a,a0?,other\nfresh,a,new?,wrong")
     edit("cases.csv", "b0,b,b0?,private b0?\n", "")

@@ -6,7 +6,7 @@ from backslide.provenance.functions import grader_fingerprint
 from backslide.suite_file import load_suite
 
 SUITE = """
-import decimal, functools, os, re
+import decimal, functools, os, re, types
 import pydantic
 import helpers
 from backslide import Case, Suite, graders
@@ -57,9 +57,17 @@ class Reply(pydantic.BaseModel):
     def is_calm(cls, text):
         assert "!" not in text
 
+WORDS = ["refund"]
+LIMITS, UNUSED = types.SimpleNamespace(most=100), None
+
+def mentions(case, output):
+    found = {}
+    found[WORDS[0]] = WORDS[0] in output[: LIMITS.most]
+    return found
+
 MARGIN = decimal.Decimal("0.5")
 checks = [plain, at_most(10), functools.partial(longer, least=2), Counted("yes")]
-checks += [MaxLength(5), graders.json_schema(Reply)]
+checks += [MaxLength(5), graders.json_schema(Reply), mentions, graders.forbids("a-rather-long-model-name")]
 suite = Suite("s", [Case("a")], task, checks, samples=1)
 """
 
@@ -84,6 +92,8 @@ def fingerprints(suite):
         ('"0.5"', '"0.7"', [4]),
         ("len(text)", "len(text.split())", [4]),
         ('"!" not in', '"?" not in', [5]),
+        ('"refund"', '"return"', [6]),
+        ("most=100", "most=200", [6]),
         ("samples=1", "samples=2", []),
     ],
 )
@@ -93,6 +103,7 @@ def test_which_edits_count(project, monkeypatch, old, new, edited):
     project(suite__py=SUITE, helpers__py=helpers)
     before = fingerprints(load_suite("suite.py"))
     monkeypatch.setenv("SERVICE", "https://production.example.com")
+    monkeypatch.setenv("APP_MODEL", "a-rather-long-model-name")
     project(suite__py=SUITE.replace(old, new), helpers__py=helpers.replace(old, new))
     suite = load_suite("suite.py")
     suite.run(direct=True)

@@ -60,6 +60,20 @@ def test_a_baseline_is_never_deepened_with_another_version(provider, cli):
     assert not Path("s.baseline.jsonl").exists()
 
 
+def test_a_retry_sends_what_an_offline_run_could_not(provider, cli):
+    assert cli("run", "suite.py", "--direct", "--offline").code == 3
+    assert cli("run", "suite.py", "--direct", "--retry").code == 0
+
+
+def test_resuming_with_no_budget_left_spends_nothing(provider, cli):
+    cli("run", "suite.py", "--direct", "--budget", 0.3)
+    paid = len(provider.calls)
+    assert (cli("run", "suite.py", "--direct", "--resume", "--budget", 0).code, len(provider.calls)) == (
+        3,
+        paid,
+    )
+
+
 def test_a_flaky_tool_on_replayed_replies_is_no_proof_against_the_code(provider, cli, project):
     cli("run", "suite.py", "--direct"), cli("accept", "suite.py")
     project(hiccups__txt="1a 2a")

@@ -48,6 +48,22 @@ def test_a_stricter_version_of_the_judge_is_no_regression_of_the_task(judge, cli
     assert cli("show", "--json").json["run_id"] == result["run_id"]
 
 
+def test_the_judge_of_a_case_files_checks_is_a_ruler_too(judge, cli, project, sql):
+    project(
+        inline__py="""
+        from backslide import Case, Suite
+        checks = {"checks": [{"type": "llm-rubric", "value": "It is polite."}]}
+        cases = [Case(str(n), inputs={"n": n}, expect=checks) for n in range(8)]
+        suite = Suite("inline", cases, lambda n: f"breezy {n}", judge_model="openai/house-judge")
+        """
+    )
+    assert cli("run", "inline.py", "--direct").code == cli("accept", "inline.py").code == 0
+    judge.served_model, judge.dislikes = "house-judge-2", ["breezy"]
+    result = cli("run", "inline.py", "--direct", "--json").json
+    assert (result["verdict"], result["pass_rate"], result["baseline_rate"]) == ("pass", 0, 0)
+    assert sql("select arg_max(run_id, started_at) as latest from runs") == [{"latest": result["run_id"]}]
+
+
 def test_a_new_rubric_hides_no_regression(judge, cli, project):
     project(suite__py=SUITE.replace("is polite", "is kind"), tone__txt="grumpy")
     assert cli("run", "suite.py", "--direct").code == 1

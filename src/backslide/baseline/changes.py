@@ -10,6 +10,7 @@ import polars as pl
 
 from backslide.baseline.pairing import GraderChanges
 from backslide.baseline.snapshot import Snapshot
+from backslide.phrases import listed, plural
 from backslide.store.views import Views
 
 _PARTS = {"prompt": "The prompt", "tools": "The tool schema", "params": "The parameters"}
@@ -38,11 +39,6 @@ def changes(
     ]:
         found.append(_change("gate", f"The gate's settings: {', '.join(moved)}."))
     return found
-
-
-def listed(names: Iterable[str], most: int = 8) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _change(kind: str, message: str, diff: str | None = None) -> dict[str, Any]:
@@ -94,7 +90,7 @@ def _requests(
                 break
     for part, subject in _PARTS.items():
         if count := counts[part]:
-            yield _change(part, f"{subject} changed in {count:,} case{'s' * (count > 1)}.", diffs.get(part))
+            yield _change(part, f"{subject} changed in {plural(count, 'case')}.", diffs.get(part))
 
 
 def _diff(views: Views, part: str, case_id: str, position: int, *run_ids: str) -> str | None:

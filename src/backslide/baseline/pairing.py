@@ -7,10 +7,9 @@ import polars as pl
 
 from backslide.baseline.snapshot import INLINE, Snapshot, hidden_id
 from backslide.gate.decision import Finding
-from backslide.gate.evidence import Evidence
+from backslide.gate.evidence import SCORED, Evidence
 
 MIN_PAIRED = 0.9
-_SCORED = ("pass", "fail", "task_error")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +30,13 @@ class GraderChanges:
                 all(versions) and versions[0] != versions[1]
             )
 
+        # The checks in a case file come and go with their cases. Only their judge can change apart from them.
+        edited = [name for name in both if differs(name)]
         return cls(
-            new=[name for name in run.graders if name not in both],
-            removed=[name for name in baseline.graders if name not in both],
-            edited=[name for name in both if differs(name)],
-            shared=[name for name in both if not differs(name)],
+            new=[name for name in run.graders if name not in (*both, INLINE)],
+            removed=[name for name in baseline.graders if name not in (*both, INLINE)],
+            edited=edited,
+            shared=[name for name in (*both, INLINE) if name not in edited],
         )
 
     def common(self, evidence: Evidence) -> Evidence:
@@ -43,7 +44,7 @@ class GraderChanges:
         samples = evidence.samples.with_columns(full_outcome=pl.col("outcome"))
         if not (self.new or self.removed or self.edited):
             return Evidence(samples, evidence.grades)
-        shared = pl.col("source").is_in([*self.shared, INLINE])
+        shared = pl.col("source").is_in(self.shared)
         verdicts = (
             evidence.grades.filter(shared)
             .group_by("case_id", "sample")
@@ -66,7 +67,7 @@ class GraderChanges:
     def of_baseline(self, evidence: Evidence, paired: pl.Series) -> Evidence:
         """The paired cases alone, without the grades of rulers that the run does not have."""
         wanted = pl.col("case_id").is_in(paired.implode())
-        grades = evidence.grades.filter(wanted, pl.col("source").is_in([*self.shared, INLINE]))
+        grades = evidence.grades.filter(wanted, pl.col("source").is_in(self.shared))
         return self.common(Evidence(evidence.samples.filter(wanted), grades))
 
 
@@ -176,7 +177,7 @@ def tallies(pairs: pl.DataFrame, run: Evidence, baseline: Evidence | None) -> pl
         if side is not None:
             counts = side.samples.group_by("case_id").agg(
                 (pl.col("outcome") == "pass").sum().alias(f"{prefix}passes"),
-                pl.col("outcome").is_in(_SCORED).sum().alias(f"{prefix}scored"),
+                pl.col("outcome").is_in(SCORED).sum().alias(f"{prefix}scored"),
             )
             pairs = pairs.join(counts, on="case_id", how="left")
     return pairs

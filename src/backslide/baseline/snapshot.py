@@ -32,9 +32,11 @@ class Snapshot:
     evidence: Evidence
 
     def judge_versions(self, grader: str) -> list[str]:
-        return sorted(
-            {row["served_model"] or row["model"] or "" for row in self.models if row["grader"] == grader}
-        )
+        judged = [row for row in self.models if row["role"] == "judge"]
+        own = [
+            row for row in judged if (row["grader"] if row["grader"] in self.graders else INLINE) == grader
+        ]
+        return sorted({row["served_model"] or row["model"] or "" for row in own})
 
     def ruler(self, grader: str) -> str:
         """Grades can be compared only if they were made by one ruler."""

@@ -68,6 +68,10 @@ class Budget:
         if self.admit(model, can_wait=False) == "go":
             self.release(model)
 
+    def count_spent(self, usd: float) -> None:
+        with self._lock:
+            self._spent += usd
+
     def _left(self) -> float:
         return ((self._usd or 0.0) - self._spent) * self._share - self.billed
 

@@ -6,7 +6,7 @@ from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, emit, say
 from backslide.cli.run import Names, run_with_progress
 from backslide.errors import InputError
 from backslide.options import Options
-from backslide.reports.wording import plural
+from backslide.phrases import plural
 
 
 def accept(
@@ -39,7 +39,7 @@ def accept(
     from backslide.tasks import accept as baselines
 
     loaded, opened = load_suite(suite), open_store(store)
-    chosen = baselines.run_to_accept(loaded, opened, run, partial=bool(case))
+    chosen = baselines.run_to_accept(loaded, opened, run, case)
     run_id = chosen["run_id"]
     if samples is not None and samples != chosen["samples_per_case"]:
         selection = Options.of(**chosen["options"]).selection
@@ -54,6 +54,8 @@ def accept(
         result = baselines.accept_cases(loaded, opened, run_id, case, reason)
     else:
         result = baselines.accept(loaded, opened, run_id, reason=reason, shrink=samples is not None)
+    if chosen["verdict"] == "regression" and not case:
+        result.notes.append("That run was blocked as a regression, so this lowers the baseline.")
     if json:
         emit(result)
         return

@@ -6,8 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from backslide.cli.output import Json, StoreDir, emit, say
+from backslide.phrases import plural
 from backslide.reports.files import check_target, write_target
-from backslide.reports.wording import plural
 
 
 def history(

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from backslide.cli.output import Json, StoreDir, SuiteFile, emit, say
 from backslide.options import MAX_SAMPLES, check_count
-from backslide.reports.wording import dollars, plural
+from backslide.phrases import plural
+from backslide.reports.wording import dollars
 
 if TYPE_CHECKING:
     from backslide.gate.power import CategoryReach, Choice, Outlook

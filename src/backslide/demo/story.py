@@ -12,7 +12,8 @@ from rich.console import Console
 from rich.text import Text
 
 from backslide.demo.folder import OLD_PROMPT
-from backslide.reports.wording import Summary, inert, percent, plural
+from backslide.phrases import plural
+from backslide.reports.wording import Summary, inert, percent
 
 Commands = list[tuple[str, str]]
 

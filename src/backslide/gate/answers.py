@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from backslide.gate.comparison import ALL, ROUNDING
-from backslide.gate.decision import Finding, percent, plural, points
+from backslide.gate.decision import Finding, percent, points
 from backslide.gate.exact import count_p, weighted_p
 from backslide.gate.looks import BLOCKING, Looks, Question
+from backslide.phrases import plural
 
 _WHY = {
     "replay": "The model's replies were the same as in the baseline, so the cause is in the code.",

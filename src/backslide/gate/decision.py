@@ -48,7 +48,3 @@ def percent(share: float) -> str:
 def points(share: float) -> str:
     size = round(share * 100, 1)
     return f"{size:g} point{'' if size == 1 else 's'}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+SCORED = ("pass", "fail", "task_error")  # The outcomes that count in a pass rate.
+
 
 @dataclass(frozen=True, slots=True)
 class Evidence:

@@ -6,8 +6,7 @@ import polars as pl
 
 from backslide.gate.comparison import ROUNDING
 from backslide.gate.decision import Finding, percent
-from backslide.gate.evidence import Evidence
-from backslide.gate.pairs import SCORED
+from backslide.gate.evidence import SCORED, Evidence
 from backslide.gate.settings import Gate
 
 

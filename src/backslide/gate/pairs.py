@@ -4,11 +4,9 @@ import numpy as np
 import polars as pl
 
 from backslide.gate.comparison import Comparison
-from backslide.gate.evidence import Draw, Evidence
+from backslide.gate.evidence import SCORED, Draw, Evidence
 from backslide.gate.measure import UNSCORED, Kind, Measure, Rows
 from backslide.gate.settings import Gate
-
-SCORED = ["pass", "fail", "task_error"]
 
 _ERRED = pl.col("passed").is_null() & pl.col("score").is_null()
 _VALUES = {

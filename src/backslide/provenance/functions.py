@@ -23,9 +23,10 @@ from typing import Any
 from backslide.grade import Grader
 from backslide.jsontext import fingerprint
 from backslide.provenance.ownership import is_users_class, is_users_file, is_users_function
-from backslide.provenance.syntax import changed_by, changed_nearby, syntax_of
+from backslide.provenance.syntax import assignment_of, changed_by, changed_nearby, syntax_of
 
 _DEEPEST = 60
+_SECRET = re.compile("key|token|secret|passw", re.IGNORECASE)
 
 
 def grader_fingerprint(grader: Grader) -> str:
@@ -94,6 +95,12 @@ def _parts(function: FunctionType) -> list[Any]:
     skipped |= {
         name for name in changed_nearby(function.__code__) if isinstance(scope.get(name), list | dict | set)
     }
+    made = {}
+    for name in sorted({node.id for node in nodes if isinstance(node, ast.Name)} - skipped):
+        # A library's object, such as a validator, is known by the statement that made it.
+        if name in function.__globals__ and _is_opaque(scope[name]):
+            made[name], more = assignment_of(function.__code__, name)
+            nodes = nodes + more
     named = {}
     for node in nodes:
         if isinstance(node, ast.Name) and node.id in scope and node.id not in skipped:
@@ -102,7 +109,13 @@ def _parts(function: FunctionType) -> list[Any]:
             module = scope.get(node.value.id)
             if isinstance(module, ModuleType) and is_users_file(vars(module).get("__file__")):
                 named[f"{node.value.id}.{node.attr}"] = vars(module).get(node.attr)
-    return [syntax, named, function.__defaults__, function.__kwdefaults__]
+    return [syntax, named, function.__defaults__, function.__kwdefaults__, *made.values()]
+
+
+def _is_opaque(value: Any) -> bool:
+    kind = type(value)
+    plain = kind.__module__ in ("builtins", "functools", "re") or isinstance(value, type | Number | Grader)
+    return not (plain or is_users_class(kind))
 
 
 def _imported(nodes: list[ast.AST], package: str | None) -> dict[str, Any]:
@@ -163,4 +176,6 @@ def _is_setting(text: str) -> bool:
         text.startswith(os.sep) and os.path.lexists(text)
     ):
         return True
-    return len(text) >= 16 and text in os.environ.values()
+    return len(text) >= 16 and any(
+        value == text and ("://" in text or _SECRET.search(name)) for name, value in os.environ.items()
+    )

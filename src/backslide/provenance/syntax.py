@@ -4,7 +4,6 @@ import ast
 import functools
 import gc
 import linecache
-from contextlib import suppress
 from types import CodeType
 from typing import Any
 
@@ -41,9 +40,23 @@ def changed_by(nodes: list[ast.AST]) -> set[str]:
             and node.func.attr in _CHANGERS
         ):
             target = node.func.value
-        for part in ast.walk(target) if target else ():
-            changed.add(getattr(part, "id", None) or getattr(part, "attr", ""))
+        while isinstance(target, ast.Subscript | ast.Attribute):
+            changed.add(getattr(target, "attr", ""))
+            target = target.value
+        changed.add(getattr(target, "id", ""))
     return changed
+
+
+def assignment_of(code: CodeType, name: str) -> tuple[Any, list[ast.AST]]:
+    """Like `syntax_of`, for what the top level of the function's file assigns to a name."""
+    values = [
+        node.value
+        for node in _parse(_source(code)).body
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        if any(getattr(part, "id", None) == name for part in getattr(target, "elts", [target]))
+    ]
+    return _plain(values), [part for value in values for part in ast.walk(value)]
 
 
 def changed_nearby(code: CodeType) -> set[str]:
@@ -70,21 +83,23 @@ def _source(code: CodeType) -> str:
 @functools.lru_cache(maxsize=32)
 def _functions(source: str) -> dict[tuple[int, str], list[Any]]:
     found: dict[tuple[int, str], list[Any]] = {}
-    with suppress(SyntaxError):
-        for node in ast.walk(_parse(source)):
-            if isinstance(node, ast.Lambda):
-                found.setdefault((node.lineno, "<lambda>"), []).append(node)
-            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                found[min(part.lineno for part in [node, *node.decorator_list]), node.name] = [node]
+    for node in ast.walk(_parse(source)):
+        if isinstance(node, ast.Lambda):
+            found.setdefault((node.lineno, "<lambda>"), []).append(node)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            found[min(part.lineno for part in [node, *node.decorator_list]), node.name] = [node]
     return found
 
 
-def _parse(source: str) -> ast.AST:
+@functools.lru_cache(maxsize=32)
+def _parse(source: str) -> ast.Module:
     """Python 3.11 crashes if a collection lets another thread parse meanwhile, as Prefect's does."""
     collecting = gc.isenabled()
     gc.disable()
     try:
         return ast.parse(source)
+    except SyntaxError:
+        return ast.Module([], [])
     finally:
         if collecting:
             gc.enable()

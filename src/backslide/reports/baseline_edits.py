@@ -10,11 +10,11 @@ from pathlib import Path
 
 import polars as pl
 
-from backslide.baseline.changes import listed
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.snapshot import Snapshot, hidden_id
 from backslide.errors import InputError
-from backslide.reports.wording import percent, plural
+from backslide.phrases import listed, plural
+from backslide.reports.wording import percent
 
 _ENDING = ".baseline.jsonl"
 

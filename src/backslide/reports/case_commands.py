@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from backslide.jsontext import to_text
-from backslide.reports.wording import plural
+from backslide.phrases import plural
 
 if TYPE_CHECKING:
     from backslide.cases.holdout import Freeze

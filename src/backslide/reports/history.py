@@ -7,7 +7,7 @@ from typing import Any
 from backslide.errors import InputError
 from backslide.reports.templating import page
 from backslide.store.files import Store
-from backslide.store.runs import newest_first
+from backslide.store.runs import complete_runs, newest_first
 from backslide.store.views import Views
 
 MOST_RUNS = 1000
@@ -56,12 +56,7 @@ def gather(
     if not 1 <= last <= MOST_RUNS:
         raise InputError(f"--last must be from 1 to {MOST_RUNS:,}, not {last}.")
     suite = suite or next((run["suite"] for run in newest_first(store)), None)
-    wanted = (
-        run
-        for run in newest_first(store, suite)
-        if run["status"] == "complete" and not run["variant"] and (partial or run["is_full"])
-    )
-    found = list(islice(wanted, last))[::-1]
+    found = list(islice(complete_runs(store, suite, full=not partial), last))[::-1]
     if not found:
         names = ", ".join(sorted({run["suite"] for run in newest_first(store)})) or "none"
         raise InputError(

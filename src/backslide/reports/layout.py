@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from backslide.phrases import plural
 from backslide.reports import wording
 from backslide.reports.wording import Summary
 
@@ -40,7 +41,7 @@ def pairing_note(summary: Summary) -> str | None:
     paired = summary["paired_cases"]
     if not paired or paired == summary["cases"]:
         return None
-    return f"The baseline, points and p are over the {wording.plural(paired, 'case')} that both sides scored."
+    return f"The baseline, points and p are over the {plural(paired, 'case')} that both sides scored."
 
 
 def unpaired_ids(summary: Summary, pairing: str) -> list[str]:

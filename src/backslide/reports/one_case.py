@@ -8,8 +8,9 @@ import orjson
 
 from backslide.errors import InputError
 from backslide.jsontext import to_text
+from backslide.phrases import plural
 from backslide.report import Report
-from backslide.reports.wording import dollars, duration, plural
+from backslide.reports.wording import dollars, duration
 from backslide.store.peeks import record_peek
 from backslide.store.views import Views
 

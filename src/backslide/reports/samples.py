@@ -13,7 +13,7 @@ from backslide.baseline.snapshot import snapshot_of
 from backslide.jsontext import to_text
 from backslide.report import Report
 from backslide.reports.wording import Summary
-from backslide.store.runs import describe, newest_first
+from backslide.store.runs import complete_runs, describe
 from backslide.store.views import Views
 
 _RUNS_SEARCHED = 100
@@ -49,7 +49,7 @@ def find_earlier(report: Report) -> Earlier:
     if wanted is None:
         return Earlier(report.views, None, found)
     views = Views(report.store, [report.run_id, wanted])
-    if views.column("select run_id from runs where run_id = ?", wanted):
+    if views.column("select run_id from raw.runs where run_id = ?", wanted):
         return Earlier(views, wanted, found)
     missing = "The baseline's run is not in this store"
     if (twin := _twin(report)) is None:
@@ -70,8 +70,8 @@ def _twin(report: Report) -> str | None:
     summary = report.to_dict()
     runs = [
         run
-        for run in islice(newest_first(report.store, summary["suite"]), _RUNS_SEARCHED)
-        if run["status"] == "complete" and not run["variant"] and run["run_id"] != report.run_id
+        for run in islice(complete_runs(report.store, summary["suite"]), _RUNS_SEARCHED)
+        if run["run_id"] != report.run_id
     ]
     ids = [run["run_id"] for run in sorted(runs, key=lambda run: not run["is_full"])]
     unchanged = set(Views(report.store, ids).column(_UNCHANGED, summary["baseline_run_id"]))

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from backslide.jsontext import to_text
-from backslide.reports.wording import inert, one_line, plural
+from backslide.phrases import plural
+from backslide.reports.wording import inert, one_line
 
 _MOST_ROWS, _MOST_CHARACTERS = 1000, 80
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -10,10 +10,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from backslide.phrases import plural
 from backslide.report import Report
 from backslide.reports import wording
 from backslide.reports.layout import blocking, category_rows
-from backslide.reports.wording import Summary, inert, one_line, percent, plural
+from backslide.reports.wording import Summary, inert, one_line, percent
 from backslide.store.files import store_root
 
 _COLOURS = {"pass": "green", "regression": "red", "inconclusive": "yellow"}

@@ -5,6 +5,8 @@ import re
 import shlex
 from typing import Any
 
+from backslide.phrases import listed, plural
+
 Summary = dict[str, Any]
 
 VERDICTS = {"pass": "PASS", "regression": "REGRESSION", "inconclusive": "COULD NOT TELL"}
@@ -28,10 +30,6 @@ def inert(text: str) -> str:
 def one_line(text: str, most: int = 200) -> str:
     text = " ".join(text[: 4 * most].split())
     return text if len(text) <= most else f"{text[: most - 3]}..."
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def percent(rate: float | None) -> str:
@@ -84,8 +82,7 @@ def headline(summary: Summary) -> str:
     """What follows the verdict."""
     if summary["verdict"] == "regression":
         names = [row["category"] for row in summary["categories"] if row["regressed"]]
-        more = f" and {len(names) - 5} more" * (len(names) > 5)
-        return f"in {', '.join(names[:5])}{more}" if names else "over the whole suite"
+        return f"in {listed(names, 5)}" if names else "over the whole suite"
     if summary["verdict"] == "inconclusive":
         return "whether anything regressed"
     if summary["baseline_run_id"] is None:

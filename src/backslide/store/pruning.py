@@ -22,7 +22,7 @@ _LONGEST_DAYS = 36_500
 _RUNS = """
     select run_id, status, suite_file, options, options::json ->> 'baseline' as baseline,
         runs.started_at < ? and row_number() over (partition by runs.suite order by runs.started_at desc) > ? as old
-    from runs join raw.starts using (run_id)
+    from raw.runs as runs join raw.starts using (run_id)
 """
 
 

@@ -16,7 +16,7 @@ from backslide.store.views import Views, export
 
 _RUN = """
     select runs.*, suite_file, task_hash, graders, gate, options
-    from runs join raw.starts using (run_id)
+    from raw.runs as runs join raw.starts using (run_id)
     order by runs.started_at desc
 """
 
@@ -82,10 +82,17 @@ def newest_first(store: Store, suite: str | None = None) -> Iterator[dict[str, A
         second = waiting[-min(count, len(waiting))].rpartition("-")[0]
         batch = [run_id for run_id in waiting if run_id >= second]
         for run in _described(Views(store, batch)):
-            regraded_baseline = run["options"]["regrade"] and not run["options"]["compare"]
-            if suite in (None, run["suite"]) and not regraded_baseline:
+            if suite in (None, run["suite"]) and not run["internal"]:
                 yield run
         waiting, count = waiting[: -len(batch)], count * 4
+
+
+def complete_runs(store: Store, suite: str | None, *, full: bool = False) -> Iterator[dict[str, Any]]:
+    """Newest first, those that ran the suite's own task: no variant, and no regrading of older outputs."""
+    for run in newest_first(store, suite):
+        own = not (run["variant"] or run["options"]["regrade"])
+        if run["status"] == "complete" and own and (run["is_full"] or not full):
+            yield run
 
 
 def find_run(store: Store, name: str | None, suite: str | None = None) -> str:
