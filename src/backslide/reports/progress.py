@@ -13,10 +13,11 @@ _LOG_EVERY_S = 10
 def progress() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on a terminal, and a line now and then in a log."""
     if not sys.stderr.isatty():
-        due = time.monotonic() + _LOG_EVERY_S / 5
+        due = 0.0
 
         def log(phase: str, done: int, total: int) -> None:
             nonlocal due
+            due = due or time.monotonic() + _LOG_EVERY_S / 5
             if time.monotonic() > due:
                 due = time.monotonic() + _LOG_EVERY_S
                 print(f"{_PHASES[phase]}: {done:,} of {total:,}", file=sys.stderr)
