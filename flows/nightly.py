@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from backslide.atomic import write_text
@@ -15,6 +16,7 @@ from backslide.report import Report
 from backslide.reports import wording
 from backslide.store.compaction import compact
 from backslide.store.files import Store
+from backslide.store.runs import complete_runs
 from backslide.suite import Suite
 from backslide.suite_file import load_suite
 from backslide.tasks import canary
@@ -24,6 +26,7 @@ from backslide.tasks.run import Run
 from backslide.tasks.sample import Sampler
 from backslide.tasks.watch import mark_handled, was_handled
 
+_RUNS_SEARCHED = 200
 TRIGGERED_BY = {"schedule": "The nightly run", "model_changed": "The run after a change of model"}
 
 
@@ -75,7 +78,9 @@ def _renew_recordings(steps: Steps, run: Run, sampler: Sampler) -> None:
         new = steps.call(canary.redraw_canary, run, chosen, sampler)
         shift = steps.call(canary.find_shift, old, new)
         changed = shift is not None
-        run.notes.append(canary.account(old, new, shift))
+        run.notes.append(
+            canary.CUT_SHORT if sampler.stopped and not changed else canary.account(old, new, shift)
+        )
     oldest_kept = began if changed else began - canary.WEEK_S
     steps.call(recordings.retire, drawn_before=oldest_kept, input_hashes=recorded["input_hash"])
 
@@ -106,8 +111,11 @@ def problem_of(report: Report, suite: Suite, page: Path) -> Problem | None:
         f"{TRIGGERED_BY.get(summary['trigger'], 'A run')}{commit}: backslide show {report.run_id}",
         f"Report: {page}",
     ]
+    # The same trouble is news again after any full run has passed.
+    recent = islice(complete_runs(report.store, suite.name, full=True), _RUNS_SEARCHED)
+    last_pass = next((run["run_id"] for run in recent if run["verdict"] == "pass"), None)
     return Problem(
-        [report.verdict, summary["baseline_run_id"], sorted(places - {"None"})],
+        [report.verdict, summary["baseline_run_id"], sorted(places - {"None"}), last_pass],
         f"{suite.name}: {wording.VERDICTS[report.verdict]} {wording.headline(summary)}",
         "\n".join(lines),
     )

@@ -7,8 +7,8 @@ import polars as pl
 
 from backslide.calls.recordings import DAY_S, Recordings
 from backslide.cases.select import Selection, select
+from backslide.gate.evidence import SCORED
 from backslide.gate.exact import Counts, count_p
-from backslide.gate.pairs import SCORED
 from backslide.options import Options
 from backslide.phrases import plural
 from backslide.reports.wording import p_value
@@ -20,6 +20,7 @@ from backslide.tasks.sample import Sampler
 NIGHTS = 7
 WEEK_S = NIGHTS * DAY_S
 FIRED = "The canary saw a change of model:"
+CUT_SHORT = "The canary was cut short, and could not tell whether the model has changed."
 #: The share of nights on which an unchanged model may fire the canary, by what is tested.
 LEVELS = {"overall": 0.02, "categories": 0.02, "length": 0.01}
 

@@ -95,6 +95,8 @@ def options_from(store: Store, suite: Suite, given: Options) -> tuple[Options, d
     mode = {name: getattr(given, name) for name in ("store", "direct", "dask", "resume", "retry")}
     # A resumed run keeps its options. A retry is a run of its own, which sends calls and has a verdict.
     mode["offline"] = given.offline or (given.resume and options.offline)
+    # An unattended run may have stopped before its canary could vouch for the older recordings.
+    mode["fresh"] = options.fresh or (given.resume and options.trigger != "manual")
     mode["compare"] = options.compare or given.retry
     return replace(options, **mode, **changed, extend=None), last
 
@@ -104,6 +106,8 @@ def resume(run: Run) -> None:
     for path in run.store.parts(run.run_id, "results"):
         if path.name.startswith(f"results-{HELD}"):
             run.store.rename(path, path.name.replace("results", "abandoned", 1))
+    if describe(run.views, run.run_id)["status"] != "stopped":
+        run.notes.append("The bill lacks any calls that were in flight when the run was interrupted.")
     run.continued = True
     run.spent_usd = (
         run.views.column("select sum(known_billed_usd) from spend where run_id = ?", run.run_id)[0] or 0.0

@@ -13,6 +13,7 @@ from backslide.flows.nightly import nightly
 from backslide.flows.steps import Steps
 from backslide.store.compaction import compact
 from backslide.store.files import Store
+from backslide.suite_file import load_suite
 from backslide.tasks.notify import Problem, notify
 
 JOB = Job("suite.py")
@@ -125,3 +126,20 @@ def test_a_saved_block_is_notified(tmp_path, hook, configured, monkeypatch):
     CustomWebhookNotificationBlock(name="team", url=f"{hook.origin}/hook", json_data=layout).save("team")
     notify(Store(tmp_path, create=True), "topic", Problem(1, "subject", "body"), ["custom-webhook/team"])
     assert hook.requests == [{"title": "Backslide, subject", "text": "body"}]
+
+
+def test_a_problem_is_news_again_after_a_manual_run_has_passed(project, provider, hook):
+    for notices in (1, 2):
+        provider.reply = refunds_break
+        nightly(Steps(), JOB)
+        assert len(hook.requests) == notices
+        provider.reply = lambda body: "yes"
+        assert invoke(["run", "suite.py", "--direct", "--fresh", "--holdout"]) == 0
+
+
+def test_a_night_cut_short_in_its_canary_resumes_on_fresh_replies(project, provider):
+    provider.reply = refunds_break
+    summary = nightly(Steps(), Job("suite.py", max_calls=2)).report.to_dict()
+    assert "cut short" in summary["notes"][0]
+    assert (summary["errors"], summary["spend"][0]["failed_calls"]) == ([], 0)
+    assert load_suite("suite.py").run(direct=True, resume=True, max_calls=1000).to_dict()["pass_rate"] == 0.5

@@ -76,5 +76,5 @@ class Budget:
         return ((self._usd or 0.0) - self._spent) * self._share - self.billed
 
     def _stop(self, reason: str) -> Literal["stop"]:
-        self.exhausted = self.exhausted or f"{reason} Raise it and add --resume to finish the run."
+        self.exhausted = self.exhausted or f"{reason} Raise it, and finish with `backslide run --resume`."
         return "stop"

@@ -68,6 +68,8 @@ class Exchange:
         except Refused as refused:
             call.error = scope.faults[self.name] = str(refused)
             answer = refusal(call.error)
+            if self.meter.stopped and self.sender.sent_at is None:  # The run's stop, and no provider's fault.
+                scope.calls.remove(call)
         except BaseException:
             # The task's own time limit, unless another call won a race or this one had hardly begun.
             if scope.answered_at < self.began < perf_counter() - _STALL_S and not scope.closed:

@@ -61,15 +61,9 @@ def p_value(p: float | None) -> str:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"
-    return (
-        "$0"
-        if amount == 0
-        else f"${amount:,.2f}"
-        if amount >= 1
-        else f"${amount:.4f}"
-        if amount >= 1e-4
-        else "<$0.0001"
-    )
+    if amount < 1e-5:
+        return "<$0.00001" if amount else "$0"
+    return f"${amount:,.{2 if amount >= 1 else 4 if amount >= 1e-3 else 5}f}"
 
 
 def duration(ms: float | None) -> str:
@@ -171,6 +165,7 @@ def next_steps(summary: Summary, store_option: str = "") -> list[tuple[str, str]
     """Commands, each with what it is for."""
     suite = shlex.quote(os.path.relpath(summary["suite_file"])) if summary["suite_file"] else "SUITE.py"
     run, accept = f"backslide run {suite}{store_option}", f"backslide accept {suite}{store_option}"
+    run += " --direct" * summary["direct"]
     kinds = {finding["kind"] for finding in summary["findings"] if finding["status"] == "undecided"}
     if summary["status"] == "mixed":
         return [(run, "start again")]

@@ -60,6 +60,8 @@ def compact(store: Store, *, wait: float = WAIT_S, prune: Collection[str] = ()) 
         store.fetch(None, packed_rows=False)
         if prune:
             _mark_pruned(store, set(prune))
+            for run_id in prune:
+                (store.root / "reports" / f"{run_id}.html").unlink(missing_ok=True)
         done = Compacted()
         for group in _groups(store):
             while group:
