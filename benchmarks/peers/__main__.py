@@ -34,11 +34,13 @@ class Work:
     tools: tuple[str, ...]
     provider: str | None = None
     warm: bool = False
+    sync: bool = False
 
 
 WORK = {
     "small": Work(50, ("backslide", "backslide, with a baseline", *PEERS)),
     "large": Work(10_000, ("backslide", "backslide, with a baseline", *PEERS)),
+    "sync": Work(10_000, ("backslide", "pydantic-evals"), sync=True),
     "huge": Work(100_000, ("backslide, on Prefect", "backslide", "pydantic-evals")),
     "recording": Work(1000, ("backslide", "bare loop", *PEERS), "even"),
     "replayed": Work(1000, ("backslide", "inspect", "promptfoo"), "even", warm=True),
@@ -100,6 +102,7 @@ def measure(tool: str, work: Work, folder: Path, home: Path, port: str) -> tuple
     environment = os.environ | {
         "PATH": f"{home}/promptfoo/bin:{os.environ['PATH']}",
         "CONCURRENCY": "64",
+        "SYNC": "1" * work.sync,
         "OPENAI_API_KEY": "none",
         "OPENAI_BASE_URL": f"http://127.0.0.1:{port}/{work.provider}/v1" if work.provider else "",
         **{name: str(state / name) for name in ("BACKSLIDE_STORE", "INSPECT_LOG_DIR", "INSPECT_CACHE_DIR")},

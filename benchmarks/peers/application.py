@@ -16,6 +16,11 @@ if os.environ.get("OPENAI_BASE_URL"):
         reply = await client.chat.completions.create(model="gpt-4o-mini", messages=messages)
         return reply.choices[0].message.content
 
+elif os.environ["SYNC"]:
+
+    def answer(question: str) -> str:
+        return question.upper()
+
 else:
 
     async def answer(question: str) -> str:

@@ -1,27 +1,49 @@
 """The pool for suites whose functions are all synchronous."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
-from backslide.pool.base import Abandoned, Pool, Slot, Work, interrupt
+from backslide.pool.base import TICK_S, Abandoned, Pool, Slot, Work, interrupt
+
+_QUICK_S = 0.0003
 
 
 class ThreadPool(Pool):
-    """A thread that hangs is left behind, and another takes its place."""
+    """A thread that hangs is left behind, and another takes its place.
+
+    Samples that never wait are quickest on one thread, as several would only pass the interpreter's lock
+    around. So the pool starts with one, and opens to its full size within a tick of any sample taking longer.
+    """
 
     def __init__(self, size: int, begin: Callable[[Any], Work | None], tick: Callable[[], None]) -> None:
-        self._workers = 0
+        self._workers, self._allowed = 0, 1
+        self._finished, self._counting_since = 0, time.monotonic()
         self._lock = threading.Lock()
         super().__init__(size, begin, tick)
 
     def wake(self) -> None:
         while True:
             with self._lock:
-                if self._workers >= self.size or not self.waiting:
+                if self._workers >= self._allowed or not self.waiting:
                     return
+                if not self._workers:
+                    self._finished, self._counting_since = 0, time.monotonic()
                 self._workers += 1
             threading.Thread(target=self._serve, name="backslide-sample", daemon=True).start()
+
+    def inspect(self, now: float) -> None:
+        if (
+            self._allowed < self.size
+            and self.waiting
+            and (elapsed := now - self._counting_since) > TICK_S / 5
+        ):
+            if self._finished * _QUICK_S < elapsed:
+                self._allowed = self.size
+                self.wake()
+            self._finished, self._counting_since = 0, now
+        super().inspect(now)
 
     def abandon(self, slot: Slot) -> None:
         interrupt(slot.thread)
@@ -39,6 +61,7 @@ class ThreadPool(Pool):
                     return
                 slot.work.finish()
                 slot.batch.count_down()
+                self._finished += 1
             with self._lock:
                 self._workers -= 1
             self.wake()  # For jobs that came while this thread still counted as a worker.
