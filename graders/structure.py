@@ -1,6 +1,7 @@
 """Graders for JSON and other structured outputs."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -167,8 +168,8 @@ def _model_check(model: type) -> Check:
 
 def _format_grader(check: Check, fenced: bool) -> Callable[..., Grade]:
     def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade:
-        if output is None:
-            return _graded("the output is None", sample, check)
+        if output is None or (isinstance(output, float) and not math.isfinite(output)):
+            return _graded(f"the output is {output}", sample, check)
         text = output if isinstance(output, str) else to_json(output).decode()
         problem = check(unfenced(text) if fenced else text)
         if problem and not fenced and unfenced(text) != text:

@@ -99,6 +99,9 @@ def test_exact_match(expected, output, right):
         (1, True, False),
         *((5_000_000, text, True) for text in ("$5M", "5M users", "£5m", "$5 mn", "**5** million")),
         (2e9, "$2bn", True),
+        (-5, "The answer is minus 5.", True),
+        (5, "Minus 5", False),
+        (5, "It costs 12 minus 5", True),
         (5, "5m long", True),
         (5, "5MB", True),
         (5, "$5 t-shirts", True),
@@ -419,3 +422,7 @@ def test_long_odd_outputs_take_linear_time(unit):
     for grader in (*every, graders.tool_calls(), from_spec({"type": "contains-json"})):
         grader(case, unit * (100_000 // len(unit)))
     assert time.process_time() - started < 3
+
+
+def test_nan_is_not_json():
+    assert graders.valid_json()(Case(), float("nan")).passed is False
