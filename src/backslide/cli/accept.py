@@ -2,8 +2,8 @@
 
 import os
 
-from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, emit, say
-from backslide.cli.run import Names, run_with_progress
+from backslide.cli.output import Direct, Json, Names, StoreDir, SuiteFile, emit, say
+from backslide.cli.run import run_with_progress
 from backslide.errors import InputError
 from backslide.options import Options
 from backslide.phrases import plural

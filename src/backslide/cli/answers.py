@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, present
-from backslide.cli.run import Flag, run_with_progress
+from backslide.cli.output import Direct, Flag, Json, StoreDir, SuiteFile, present
+from backslide.cli.run import run_with_progress
 from backslide.options import Options
 
 

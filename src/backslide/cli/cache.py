@@ -1,16 +1,14 @@
 """`backslide cache`."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter
-
-from backslide.cli.output import Json, StoreDir, emit, say
+from backslide.cli.output import Flag, Json, StoreDir, emit, say
 from backslide.errors import InputError
 
 
 def cache(
     *,
-    prune: Annotated[bool, Parameter(show_default=False)] = False,
+    prune: Flag = False,
     unused_days: float = 30,
     json: Json = False,
     store: StoreDir = None,

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from backslide.cli import COULD_NOT_TELL
-from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, emit, say
-from backslide.cli.run import Flag, Names
+from backslide.cli.output import Direct, Flag, Json, Names, StoreDir, SuiteFile, emit, say
 from backslide.options import Host, Options
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import App, Parameter
 
 from backslide.cli import BAD_INPUT, COULD_NOT_TELL
-from backslide.cli.output import Json, StoreDir, SuiteFile, emit, say
-from backslide.cli.run import Flag, run_with_progress
+from backslide.cli.output import Flag, Json, StoreDir, SuiteFile, emit, say
+from backslide.cli.run import run_with_progress
 from backslide.errors import InputError
 from backslide.options import Options
 from backslide.reports import case_commands as wording

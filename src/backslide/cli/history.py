@@ -1,11 +1,8 @@
 """`backslide history`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from backslide.cli.output import Json, StoreDir, emit, say
+from backslide.cli.output import Flag, Json, StoreDir, emit, say
 from backslide.phrases import plural
 from backslide.reports.files import check_target, write_target
 
@@ -16,7 +13,7 @@ def history(
     *,
     html: Path = Path("backslide-history.html"),
     last: int = 60,
-    partial: Annotated[bool, Parameter(show_default=False)] = False,
+    partial: Flag = False,
     json: Json = False,
     store: StoreDir = None,
 ) -> None:

@@ -2,11 +2,8 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from backslide.cli.output import Json, StoreDir, emit, say
+from backslide.cli.output import Flag, Json, StoreDir, emit, say
 
 
 def init(
@@ -14,7 +11,7 @@ def init(
     /,
     *,
     source: str | None = None,
-    bare: Annotated[bool, Parameter(show_default=False)] = False,
+    bare: Flag = False,
     json: Json = False,
     store: StoreDir = None,
 ) -> None:

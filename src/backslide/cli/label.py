@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backslide.atomic import replacing
-from backslide.cli.output import Json, StoreDir, SuiteFile, emit, say
-from backslide.cli.run import Names
+from backslide.cli.output import Json, Names, StoreDir, SuiteFile, emit, say
 from backslide.errors import InputError
 from backslide.options import check_count
 

@@ -23,6 +23,8 @@ Json = Annotated[bool, Parameter(help="Print only JSON on standard output.", sho
 StoreDir = Annotated[str | None, Parameter(help="The store. By default BACKSLIDE_STORE, or .backslide.")]
 SuiteFile = Annotated[Path, Parameter(help="The Python file that makes the suite.")]
 Direct = Annotated[bool, Parameter(help="Run the same steps without Prefect.", show_default=False)]
+Flag = Annotated[bool, Parameter(show_default=False)]
+Names = Annotated[tuple[str, ...], Parameter(show_default=False, consume_multiple=False)]
 ReportFiles = Annotated[Outputs | None, Parameter(name="*")]
 
 _json_stream: TextIO | None = None

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING
 
 from backslide.cases.select import Selection
-from backslide.cli.output import Direct, Json, ReportFiles, StoreDir, SuiteFile, emit, present, say
+from backslide.cli.output import (
+    Direct,
+    Flag,
+    Json,
+    Names,
+    ReportFiles,
+    StoreDir,
+    SuiteFile,
+    emit,
+    present,
+    say,
+)
 from backslide.options import Host, Options
 from backslide.suite import Suite
 
 if TYPE_CHECKING:
     from backslide.report import Report
-
-Flag = Annotated[bool, Parameter(show_default=False)]
-Names = Annotated[tuple[str, ...], Parameter(show_default=False, consume_multiple=False)]
 
 
 def run(

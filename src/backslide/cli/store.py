@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from backslide.cli.output import Json, StoreDir, emit, say
+from backslide.cli.output import Flag, Json, StoreDir, emit, say
 from backslide.phrases import plural
 
 app = App(name="store", help="Compact and prune the store.")
@@ -42,7 +42,7 @@ def prune(
     older_than: float,
     keep: int = 10,
     baseline: Annotated[tuple[Path, ...], Parameter(show_default=False, consume_multiple=False)] = (),
-    dry_run: Annotated[bool, Parameter(show_default=False)] = False,
+    dry_run: Flag = False,
     wait: Wait = 5.0,
     json: Json = False,
     store: StoreDir = None,

@@ -5,8 +5,7 @@ from typing import Any
 
 import orjson
 
-from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, emit, say
-from backslide.cli.run import Flag, Names
+from backslide.cli.output import Direct, Flag, Json, Names, StoreDir, SuiteFile, emit, say
 from backslide.errors import InputError
 from backslide.options import Host, Options
 from backslide.reports import wording
