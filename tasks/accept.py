@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from backslide.baseline.file import BaselineFile, read_snapshot
+from backslide.baseline.file import BaselineFile
+from backslide.baseline.find import require_complete
 from backslide.baseline.lines import Line, lines_of
 from backslide.baseline.pairing import GraderChanges
 from backslide.baseline.snapshot import Snapshot, hidden_id, snapshot_of
@@ -38,14 +40,11 @@ def run_to_accept(suite: Suite, store: Store, name: str | None, cases: Sequence[
         run = describe(Views(store, [run_id]), run_id)
         if run["suite"] != suite.name:
             raise InputError(f'Run {run_id} is of the suite "{run["suite"]}", not of "{suite.name}".')
-        if run["status"] != "complete":
-            raise InputError(
-                f"Run {run_id} is {run['status']}, so it cannot be a baseline. Finish it with --resume."
-            )
+        require_complete(run)
         return run
     usable = complete_runs(store, suite.name, full=not cases)
     why, prepared = "", {}
-    for run, _ in zip(usable, range(_RUNS_TRIED), strict=False):
+    for run in islice(usable, _RUNS_TRIED):
         selection = Options.of(**run["options"]).selection
         try:
             if selection not in prepared:
@@ -99,8 +98,8 @@ def accept_cases(
     if not path.exists():
         raise InputError(f"There is no baseline at {path} yet. Accept a whole run first.")
     _, snapshot, lines = _read_run(suite, store, run_id, case_ids)
-    _require_same_graders(path, snapshot)
     file, notes = BaselineFile.read(path), []
+    _require_same_graders(GraderChanges.between(file.snapshot(path), snapshot))
     in_suite = set(snapshot.cases["case_id"])
     for case_id in case_ids:
         keys = (case_id, hidden_id(case_id))
@@ -148,8 +147,7 @@ def _over(
     old: BaselineFile, snapshot: Snapshot, new: dict[str, Line], result: Accepted, shrink: bool
 ) -> dict[str, Line]:
     """The new lines laid over the old file."""
-    changes = GraderChanges.between(read_snapshot(result.file), snapshot)
-    same_graders = not (changes.new or changes.removed or changes.edited)
+    changes = GraderChanges.between(old.snapshot(result.file), snapshot)
     lines = {key: _steadier(old.lines.get(key), line) for key, line in new.items()}
     shallower = [len(old.lines[key]["outcomes"]) for key in lines if key in old.lines]
     if not shrink and shallower and (depth := sorted(shallower)[len(shallower) // 2]) > result.samples:
@@ -170,8 +168,8 @@ def _over(
     }
     kept = {key: line for key, line in old.lines.items() if key in unselected}
     if not all(unselected[key] for key in kept):
-        _require_same_graders(result.file, snapshot)
-    if kept and not same_graders:
+        _require_same_graders(changes)
+    if kept and changes.differing:
         result.notes.append(
             f"{len(kept):,} hold-out cases leave the baseline, as other graders checked them. "
             "Accept a run made with --holdout to bring them back."
@@ -201,9 +199,8 @@ def _steadier(old: Line | None, new: Line) -> Line:
     return new
 
 
-def _require_same_graders(path: Path, snapshot: Snapshot) -> None:
-    changes = GraderChanges.between(read_snapshot(path), snapshot)
-    if names := changes.new + changes.removed + changes.edited:
+def _require_same_graders(changes: GraderChanges) -> None:
+    if names := changes.differing:
         raise InputError(
             f"These graders differ from the baseline's: {listed(names)}. "
             "Old and new grades cannot share a file, so accept a full run."

@@ -142,18 +142,16 @@ def compare_stored(store: Store, baseline_name: str, run_name: str) -> Report:
         "from raw.comparisons where run_id = ? and own order by compared_at desc limit 1",
         run_id,
     )
-    comparison.doubts += [
-        Finding(**finding)
-        for row in own
-        for finding in row["doubts"]
-        if finding["kind"] == "judge" or row["baseline_run_id"] == baseline.run_id
-    ]
-    for row in own:
+    looked = False
+    if own:
+        # What the run drew and tested against its own baseline is evidence against no other.
+        [row] = own
+        same = row["baseline_run_id"] == baseline.run_id
+        comparison.doubts += [Finding(**item) for item in row["doubts"] if same or item["kind"] == "judge"]
         comparison.details["random_code"] = bool(row["random_code"])
-        if row["alpha"] and row["baseline_run_id"] == baseline.run_id:
+        if same and row["alpha"]:
             comparison.gate = replace(comparison.gate, alpha=row["alpha"])
-    # The second look was drawn where this baseline made it necessary, so it is evidence against no other.
-    looked = any(row["second_look"] and row["baseline_run_id"] == baseline.run_id for row in own)
+        looked = same and row["second_look"]
     draw = _served_from(evidence_of(views, run_id, "second_look")) if looked else None
     return comparison.store(*comparison.decide(draw), own=False, second_look=looked)
 

@@ -17,7 +17,7 @@ from backslide.provenance.files import changed_files
 from backslide.provenance.functions import grader_fingerprint, source_fingerprint
 from backslide.store.files import Store
 from backslide.store.runs import describe, newest_first
-from backslide.store.views import Views, quote
+from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks.grade import Grading
 from backslide.tasks.run import Run
@@ -159,7 +159,7 @@ def outputs_to_regrade(
     cases = source.cases.join(same, on="case_id", how="semi")
     wanted = source.evidence.samples.join(cases.select("case_id", "run_id"), on="case_id")
     stored = Views(store, cases["run_id"].unique().to_list()).frame(
-        f"select run_id, case_id, sample, output_type from raw.results where phase = {quote('first')}"
+        "select run_id, case_id, sample, output_type from raw.results where phase = 'first'"
     )
     found = stored.join(wanted, on=["run_id", "case_id", "sample"], how="semi")
     if found.height < wanted.height:

@@ -128,6 +128,8 @@ def _write_start(run: Run, parent: dict[str, Any] | None) -> None:
         options = replace(options, baseline=str(Path(options.baseline).absolute()))
     elif options.baseline and run.baseline:
         options = replace(options, baseline=run.baseline.run_id)
+    # Regrading leaves out the cases that were edited since.
+    thinned = run.source and len(run.rows) < len(select(run.dataset.frame, options.selection))
     start = {
         **earlier.identity(run),
         "suite": suite.name,
@@ -140,8 +142,7 @@ def _write_start(run: Run, parent: dict[str, Any] | None) -> None:
         "backslide_version": __version__,
         "gate": to_text(asdict(run.gate)),
         "options": to_text(asdict(replace(options, store=None, samples=run.samples))),
-        "is_full": not options.selection.partial
-        and len(run.rows) == len(select(run.dataset.frame, options.selection)),
+        "is_full": not (options.selection.partial or thinned),
         "with_holdout": options.selection.holdout,
         "started_at": now(),
         "samples_per_case": run.samples,

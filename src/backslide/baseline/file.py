@@ -89,11 +89,14 @@ class BaselineFile:
             raise InputError(f"{path} is cut short, or is not a baseline. {_MEND}")
         return cls({name: fields.get(name) for name in _HEADER}, lines)
 
+    def snapshot(self, path: Path) -> Snapshot:
+        """`path` is where the file was read from, for the error."""
+        try:
+            cases, evidence = frames_of(self.lines.values(), self.header["run_id"])
+        except (TypeError, pl.exceptions.PolarsError) as error:
+            raise InputError(f"{path} holds a figure of the wrong type. {_MEND}") from error
+        return Snapshot(**self.header, cases=cases, evidence=evidence)
+
 
 def read_snapshot(path: Path) -> Snapshot:
-    file = BaselineFile.read(path)
-    try:
-        cases, evidence = frames_of(file.lines.values(), file.header["run_id"])
-    except (TypeError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"{path} holds a figure of the wrong type. {_MEND}") from error
-    return Snapshot(**file.header, cases=cases, evidence=evidence)
+    return BaselineFile.read(path).snapshot(path)

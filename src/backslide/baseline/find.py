@@ -1,6 +1,7 @@
 """From what a user names to a snapshot."""
 
 from pathlib import Path
+from typing import Any
 
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.snapshot import Snapshot, snapshot_of
@@ -18,6 +19,12 @@ def find_snapshot(store: Store, name: str, suite: str | None = None) -> Snapshot
         raise InputError(f"There is no baseline file at {name}. Correct the path, or name a run.")
     run_id = find_run(store, name, suite)
     views = Views(store, [run_id])
-    if (status := describe(views, run_id)["status"]) != "complete":
-        raise InputError(f"Run {run_id} is {status}, so it cannot be a baseline. Finish it with --resume.")
+    require_complete(describe(views, run_id))
     return snapshot_of(views, run_id)
+
+
+def require_complete(run: dict[str, Any]) -> None:
+    if run["status"] != "complete":
+        raise InputError(
+            f"Run {run['run_id']} is {run['status']}, so it cannot be a baseline. Finish it with --resume."
+        )

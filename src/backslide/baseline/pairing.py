@@ -39,10 +39,14 @@ class GraderChanges:
             shared=[name for name in (*both, INLINE) if name not in edited],
         )
 
+    @property
+    def differing(self) -> list[str]:
+        return self.new + self.removed + self.edited
+
     def common(self, evidence: Evidence) -> Evidence:
         """Outcomes as the shared graders alone give them. `full_outcome` keeps what all graders gave."""
         samples = evidence.samples.with_columns(full_outcome=pl.col("outcome"))
-        if not (self.new or self.removed or self.edited):
+        if not self.differing:
             return Evidence(samples, evidence.grades)
         shared = pl.col("source").is_in(self.shared)
         verdicts = (
