@@ -15,8 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from backslide.cases.load import load_cases
-from backslide.cases.overlap import Overlap
-from backslide.tasks.audit import audit
+from backslide.commands.audit import audit
+from backslide.curation.overlap import Overlap
 
 PLANTED = 200
 Edit = Callable[[str, random.Random], str]

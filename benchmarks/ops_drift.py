@@ -20,10 +20,10 @@ from pathlib import Path
 
 from backslide.flows.deployments import Job
 from backslide.flows.nightly import nightly
-from backslide.flows.steps import Steps
+from backslide.flows.runtime.steps import Steps
 from backslide.store.files import Store
 from backslide.store.views import Views
-from backslide.tasks.canary import FIRED
+from backslide.tasks.scheduled.canary import FIRED
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from provider import Provider, Reply, last_message

@@ -16,8 +16,8 @@ from pathlib import Path
 import httpx
 
 from backslide.flows.deployments import CRON
-from backslide.flows.local_server import local_server
-from backslide.flows.server import wait_for
+from backslide.flows.runtime.connection import wait_for
+from backslide.flows.runtime.local_server import local_server
 
 
 def main(python: Path) -> None:

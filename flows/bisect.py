@@ -7,18 +7,18 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
 
-from backslide.flows.steps import Steps, run_flow
+from backslide.flows.runtime.steps import Steps, run_flow
 from backslide.store.files import store_root
 from backslide.suite import Suite
 from backslide.suite_file import load_suite
-from backslide.tasks.bisect_blame import blame_commits, blame_no_commit
-from backslide.tasks.bisect_commits import Commits, DoesNotRun, OverBudget
-from backslide.tasks.bisect_evidence import Ends
-from backslide.tasks.bisect_git import own_environment
-from backslide.tasks.bisect_question import Question, Request, frame_question
-from backslide.tasks.bisect_result import Result, Step
-from backslide.tasks.bisect_sampling import compare_ends, confirm, try_commit
-from backslide.tasks.bisect_stored import recall_stored_runs
+from backslide.tasks.bisect.commits import Commits, DoesNotRun, OverBudget
+from backslide.tasks.bisect.conclusion import blame_commits, blame_no_commit
+from backslide.tasks.bisect.evidence import Ends
+from backslide.tasks.bisect.git import own_environment
+from backslide.tasks.bisect.question import Question, Request, frame_question
+from backslide.tasks.bisect.result import Result, Step
+from backslide.tasks.bisect.sampling import compare_ends, confirm, try_commit
+from backslide.tasks.bisect.stored import recall_stored_runs
 
 SEARCHES = 2  # A finding that new samples do not confirm is searched for again, without stored runs.
 MOST_SKIPPED = 25

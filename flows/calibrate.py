@@ -6,7 +6,7 @@ from pathlib import Path
 
 from backslide.calibration.result import Calibration
 from backslide.flows.evaluate import evaluate_with
-from backslide.flows.steps import Steps, run_flow
+from backslide.flows.runtime.steps import Steps, run_flow
 from backslide.options import Host, Options
 from backslide.store.files import store_root
 from backslide.suite import Suite

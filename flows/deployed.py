@@ -6,17 +6,17 @@ from prefect import flow, get_run_logger
 from prefect.client.schemas import FlowRun
 from prefect.states import Completed, Failed, State
 
-from backslide.calls.secrets import scrub_text
 from backslide.flows.deployments import BUDGET_USD, MAX_CALLS, Job
-from backslide.flows.server import prefect_api
-from backslide.flows.steps import PrefectSteps
+from backslide.flows.runtime.connection import prefect_api
+from backslide.flows.runtime.steps import PrefectSteps
 from backslide.reports.wording import inert
+from backslide.text.keys import scrub_text
 
 
 def _tell_of_death(flow: Any, flow_run: FlowRun, state: State) -> None:
     """Called by the worker when the run's own process was killed, and could tell no one."""
     from backslide.store.files import Store
-    from backslide.tasks.notify import Problem, notify
+    from backslide.tasks.scheduled.notify import Problem, notify
 
     given = flow_run.parameters
     problem = Problem("died", f"{given['suite']}: an unattended run crashed", state.message or "")
@@ -70,7 +70,7 @@ def watch(
 
 
 def _failed(suite: str, what: str, error: Exception) -> State:
-    from backslide.tasks.notify import crash
+    from backslide.tasks.scheduled.notify import crash
 
     problem = crash(suite, what, error)
     return Failed(message=_said(f"{problem.subject}\n{problem.body}"))

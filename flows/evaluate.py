@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from backslide.baseline.snapshot import Snapshot
 from backslide.errors import InputError
-from backslide.flows.steps import Steps, run_flow
+from backslide.flows.runtime.steps import Steps, run_flow
 from backslide.options import Host, Options
 from backslide.report import Report
 from backslide.store.files import store_root
 from backslide.suite import Suite
-from backslide.tasks.land import end, land
+from backslide.tasks.compare.verdict import compare, judges_changed, summarize
+from backslide.tasks.finish import end, land
 from backslide.tasks.run import Run
-from backslide.tasks.sample import Sampler, sample_shard
+from backslide.tasks.sample.sampler import Sampler, sample_shard
 from backslide.tasks.stage import stage
-from backslide.tasks.verdict import compare, judges_changed, summarize
 
 
 def evaluate(suite: Suite, options: Options, host: Host | None = None) -> Report:
@@ -63,8 +63,8 @@ def _here_or_on_workers(
 ) -> Callable[[Run, Host | None], Sampler]:
     if options.dask is None:
         return Sampler
-    from backslide.flows.dask import dask_workers
-    from backslide.tasks.dispatch import Dispatcher
+    from backslide.flows.runtime.dask import dask_workers
+    from backslide.tasks.distributed.coordinator import Dispatcher
 
     workers = cleanup.enter_context(dask_workers(options.dask, suite, direct=options.direct))
     return lambda run, host: Dispatcher(run, host, workers)

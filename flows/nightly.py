@@ -11,7 +11,7 @@ from backslide.cases.select import Selection
 from backslide.errors import InputError
 from backslide.flows.deployments import Job
 from backslide.flows.evaluate import evaluate_with
-from backslide.flows.steps import Steps
+from backslide.flows.runtime.steps import Steps
 from backslide.report import Report
 from backslide.reports import wording
 from backslide.store.compaction import compact
@@ -19,12 +19,12 @@ from backslide.store.files import Store
 from backslide.store.runs import complete_runs
 from backslide.suite import Suite
 from backslide.suite_file import load_suite
-from backslide.tasks import canary
-from backslide.tasks.ledger import own_folder, turn
-from backslide.tasks.notify import Problem, crash, notify
 from backslide.tasks.run import Run
-from backslide.tasks.sample import Sampler
-from backslide.tasks.watch import mark_handled, was_handled
+from backslide.tasks.sample.sampler import Sampler
+from backslide.tasks.scheduled import canary
+from backslide.tasks.scheduled.notify import Problem, crash, notify
+from backslide.tasks.scheduled.state import own_folder, turn
+from backslide.tasks.scheduled.watch import mark_handled, was_handled
 
 _RUNS_SEARCHED = 200
 TRIGGERED_BY = {"schedule": "The nightly run", "model_changed": "The run after a change of model"}

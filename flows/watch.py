@@ -6,12 +6,19 @@ from backslide.calls.versions import Served
 from backslide.cases.select import Selection
 from backslide.flows.deployments import MODEL_CHANGED, MODEL_RETIRED, Job, resource_id
 from backslide.flows.evaluate import evaluate_with
-from backslide.flows.steps import Steps
+from backslide.flows.runtime.steps import Steps
 from backslide.store.files import Store
 from backslide.suite import Suite
 from backslide.suite_file import load_suite
-from backslide.tasks.notify import Problem, crash, notify
-from backslide.tasks.watch import Model, can_check, check_model, find_models, models_of, note_versions
+from backslide.tasks.scheduled.notify import Problem, crash, notify
+from backslide.tasks.scheduled.watch import (
+    Model,
+    can_check,
+    check_model,
+    find_models,
+    models_of,
+    note_versions,
+)
 
 _TROUBLE = {"retired": "is retired", "refused": "refuses the check of its version"}
 

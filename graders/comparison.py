@@ -10,10 +10,10 @@ from typing import Any, Literal
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
-from backslide.graders.asking import Judge, reason_of, request_of
 from backslide.graders.expectations import references
+from backslide.graders.judging.ask import Judge, reason_of, request_of
+from backslide.graders.judging.verdict import Form, one_of, record
 from backslide.graders.reading import as_text
-from backslide.graders.verdict import Form, one_of, record
 
 _SLOTS = {"a": "first", "b": "second", "tie": "tie"}
 _FORM = Form(
@@ -117,7 +117,7 @@ def similarity(*, model: str, threshold: float = 0.8, **params: Any) -> Grader:
 
     def grade(case: Case, output: Any) -> Grade | None:
         """It means the same as the reference."""
-        from backslide.graders.llm import embed
+        from backslide.graders.judging.client import embed
 
         if not (answers := references(case)):
             return None

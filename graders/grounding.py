@@ -5,11 +5,11 @@ from typing import Any
 
 from backslide.case import Case
 from backslide.grade import Grade, Grader, Sample
-from backslide.graders.asking import Judge, reason_of, request_of
 from backslide.graders.judges import checklist
+from backslide.graders.judging.ask import Judge, reason_of, request_of
+from backslide.graders.judging.verdict import Form, UnreadableVerdict, record, truth
 from backslide.graders.reading import MISSING, as_data, as_list, as_text, listed, pick
 from backslide.graders.repairs import messages
-from backslide.graders.verdict import Form, UnreadableVerdict, record, truth
 
 Context = str | Callable[[Case, Any], Any]
 

@@ -6,10 +6,10 @@ from typing import Any
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader
-from backslide.graders.asking import Judge, reason_of, request_of
 from backslide.graders.expectations import alternatives
+from backslide.graders.judging.ask import Judge, reason_of, request_of
+from backslide.graders.judging.verdict import Form, one_of, record, truth
 from backslide.graders.reading import as_text
-from backslide.graders.verdict import Form, one_of, record, truth
 
 Rubric = str | Sequence[str] | Mapping[str, str]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from backslide.jsontext import to_json, to_text
+from backslide.text.json import to_json, to_text
 
 MISSING: Any = object()
 

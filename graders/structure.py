@@ -14,7 +14,7 @@ from backslide.graders.expectations import near_miss, references, ungradable
 from backslide.graders.matching import difference, in_one_type
 from backslide.graders.reading import MISSING, as_data, as_text, pick, quoted, unfenced
 from backslide.graders.repairs import was_repaired
-from backslide.jsontext import to_json
+from backslide.text.json import to_json
 
 Check = Callable[[str], str | None]  # JSON text in; what is wrong with it, or None, out
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from backslide.calibration import status
+from backslide.calibration.judges import judges_of
 from backslide.calibration.labels import ENDING, Item, read_items
 from backslide.calibration.measure import Judged, labeller_agreement, measure
 from backslide.calibration.result import Calibration
@@ -17,10 +18,9 @@ from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
 from backslide.graders.comparison import is_relative, preference
 from backslide.graders.custom import with_sample, wrapped
-from backslide.graders.verdict import UnreadableVerdict
+from backslide.graders.judging.verdict import UnreadableVerdict
 from backslide.report import Report
 from backslide.suite import Suite
-from backslide.tasks.label import judges_of
 
 #: Past this share of failed calls, the outputs that were judged may not stand for the rest.
 _MOST_FAILED = 0.1

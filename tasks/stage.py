@@ -15,14 +15,11 @@ from backslide.baseline.changes import served_in
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.find import find_snapshot
 from backslide.baseline.snapshot import Snapshot
-from backslide.calls.secrets import scrub, scrub_text
 from backslide.cases.dataset import Dataset
 from backslide.cases.load import load_cases
 from backslide.cases.select import select
 from backslide.errors import InputError
-from backslide.jsontext import to_text
 from backslide.options import Options
-from backslide.phrases import listed
 from backslide.provenance.files import UsedFiles, edited_since
 from backslide.provenance.git import Checkout, checkout, project_root
 from backslide.store.files import Store, new_id, now
@@ -30,9 +27,12 @@ from backslide.store.journal import claim, recover
 from backslide.store.runs import exporting
 from backslide.store.views import Views
 from backslide.suite import Suite
-from backslide.tasks import earlier
-from backslide.tasks.grade import Grading
+from backslide.tasks import continuation as earlier
 from backslide.tasks.run import Run
+from backslide.tasks.sample.grading import Grading
+from backslide.text.json import to_text
+from backslide.text.keys import scrub, scrub_text
+from backslide.text.phrases import listed
 
 
 def stage(suite: Suite, options: Options, cleanup: ExitStack) -> Run:

@@ -8,7 +8,7 @@ from backslide.errors import InputError
 from backslide.report import Report
 from backslide.store.views import Views
 from backslide.suite import Suite
-from backslide.tasks.compare import compare_stored
+from backslide.tasks.compare.comparison import compare_stored
 from backslide.tasks.stage import task_of
 
 _FIGURES = [

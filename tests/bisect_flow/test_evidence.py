@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from backslide.tasks.bisect_evidence import Tally
-from backslide.tasks.bisect_sampling import compare_ends, try_commit
+from backslide.tasks.bisect.evidence import Tally
+from backslide.tasks.bisect.sampling import compare_ends, try_commit
 
 
 class Simulated:

@@ -10,7 +10,7 @@ import time
 import httpx
 import pytest
 
-from backslide.flows.local_server import local_server
+from backslide.flows.runtime.local_server import local_server
 
 
 def verdicts(result, **wanted):

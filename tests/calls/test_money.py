@@ -7,8 +7,8 @@ import pytest
 from provider import Reply
 
 from backslide.calls.prices import cost_of
+from backslide.calls.protocols.reply import Tokens, read_reply
 from backslide.calls.record import Call
-from backslide.calls.reply import Tokens, read_reply
 from backslide.calls.settings import Models, Price, Usage
 
 HOUSE = Models(prices={"house-7b": Price(input=2, output=10, cached_input=0.2)})

@@ -16,10 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from provider import PROBE, Provider, Reply, last_message
 
-from backslide.calls import patches
-from backslide.calls.endpoints import endpoint_of, serves_bare_model
+from backslide.calls.interception import patches
+from backslide.calls.protocols.endpoints import endpoint_of, serves_bare_model
+from backslide.calls.protocols.request import describe, read_request
 from backslide.calls.recordings import FILE, Recordings
-from backslide.calls.request import describe, read_request
 from backslide.calls.settings import Models
 from backslide.calls.versions import check_version
 

@@ -13,10 +13,10 @@ from provider import KEY, Provider, Reply, last_message
 
 from backslide import Case, Models, Price, Suite, Usage, graders
 from backslide.cli import invoke
+from backslide.commands.estimate import estimate
 from backslide.options import Options
 from backslide.store.files import Store
 from backslide.store.views import Views
-from backslide.tasks.estimate import estimate
 
 HOUSE = Models(prices={"gpt-4o-mini": Price(2, 10)})
 CALL_USD = (30 * 2 + 10 * 10) / 1e6

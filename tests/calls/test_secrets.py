@@ -5,7 +5,7 @@ import pytest
 from provider import Reply
 
 from backslide.calls.recordings import Recordings
-from backslide.calls.secrets import scrub, scrub_text
+from backslide.text.keys import scrub, scrub_text
 
 SHAPED = "sk-proj-" + "Ab3" * 12
 

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from backslide import Case, InputError
-from backslide.cases.append import append_cases
 from backslide.cases.load import load_cases
+from backslide.curation.append import append_cases
 
 
 def ask(question: str, count: int = 1):

@@ -12,8 +12,8 @@ from backslide.calibration.sheet import sheet_rows
 from backslide.calibration.status import write_results
 from backslide.cases.load import load_cases
 from backslide.cli import invoke
+from backslide.commands.audit import audit
 from backslide.suite_file import load_suite
-from backslide.tasks.audit import audit
 
 SUITE = """
 from pathlib import Path

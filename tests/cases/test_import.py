@@ -7,8 +7,8 @@ from provider import KEY, Provider, Reply
 
 from backslide import InputError
 from backslide.cases.load import load_cases
-from backslide.cases.masking import Masker
-from backslide.tasks.import_cases import import_cases
+from backslide.commands.import_cases import import_cases
+from backslide.curation.masking import Masker
 
 ASKED = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Mail ann@example.com"}]
 ANSWERED = {"choices": [{"message": {"role": "assistant", "content": "Done"}}]}

@@ -5,7 +5,7 @@ import pytest
 
 from backslide import Case
 from backslide.cases.load import load_cases
-from backslide.cases.overlap import Overlap
+from backslide.curation.overlap import Overlap
 
 REFUND = "How long does a refund take to reach my credit card?"
 PARCEL = "My parcel was left outside and the rain ruined it"

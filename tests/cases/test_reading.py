@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from backslide import Case, InputError
-from backslide.cases import read as read_module
-from backslide.cases import read_table
 from backslide.cases.load import load_cases
+from backslide.cases.readers import files as read_module
+from backslide.cases.readers import table as read_table
 
 CLEAN = [Case("a1", inputs={"input": "Größe?"}, expect={"output": "3,5"})]
 TABLE = 'id,input,expected\na1,Größe?,"3,5"\n'

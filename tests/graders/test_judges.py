@@ -14,8 +14,8 @@ from backslide.calls.record import Call
 from backslide.grade import Sample
 from backslide.graders.comparison import preference
 from backslide.graders.judges import _ONE
-from backslide.graders.verdict import UnreadableVerdict, read_verdict
-from backslide.tasks.pairwise import weigh_pairwise
+from backslide.graders.judging.verdict import UnreadableVerdict, read_verdict
+from backslide.tasks.compare.pairwise import weigh_pairwise
 
 CASE = Case(inputs={"question": "Where is Oslo?"})
 PASS, FAIL = '{"reason": "fine", "pass": true}', '{"reason": "wrong", "pass": false}'

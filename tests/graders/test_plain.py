@@ -13,8 +13,8 @@ import pytest
 from backslide import Case, Grade, InputError, graders
 from backslide.calls.record import Call
 from backslide.grade import Sample
-from backslide.graders.advice import about
 from backslide.graders.inline import from_spec
+from backslide.graders.judging.advice import about
 
 
 class Team(enum.Enum):

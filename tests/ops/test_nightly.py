@@ -10,11 +10,11 @@ from backslide.cli import invoke
 from backslide.errors import InputError
 from backslide.flows.deployments import Job
 from backslide.flows.nightly import nightly
-from backslide.flows.steps import Steps
+from backslide.flows.runtime.steps import Steps
 from backslide.store.compaction import compact
 from backslide.store.files import Store
 from backslide.suite_file import load_suite
-from backslide.tasks.notify import Problem, notify
+from backslide.tasks.scheduled.notify import Problem, notify
 
 JOB = Job("suite.py")
 

@@ -8,12 +8,12 @@ import httpx
 import pytest
 
 from backslide.errors import InputError
-from backslide.flows.local_server import local_server
-from backslide.flows.server import prefect_api
+from backslide.flows.runtime.connection import prefect_api
+from backslide.flows.runtime.local_server import local_server
 
 EMBEDDED = """
 import logging, sys
-from backslide.flows.steps import run_flow
+from backslide.flows.runtime.steps import run_flow
 
 def body(steps):
     from prefect.settings import get_current_settings

@@ -12,7 +12,7 @@ from uuid import uuid4
 import pytest
 
 from backslide.errors import InputError
-from backslide.flows.steps import run_flow
+from backslide.flows.runtime.steps import run_flow
 
 
 @pytest.fixture(params=["direct", "prefect"])
@@ -138,8 +138,8 @@ def test_nothing_is_left_changed(configured):
 def test_direct_loads_no_prefect_and_ctrl_c_waits_for_no_step():
     script = """
 import os, signal, sys, time
-import backslide.flows.server
-from backslide.flows.steps import run_flow
+import backslide.flows.runtime.connection
+from backslide.flows.runtime.steps import run_flow
 
 def hang(item):
     if item:
@@ -161,7 +161,7 @@ def test_a_profile_names_the_server_and_sigterm_ends_the_flow_there(configured, 
     (tmp_path / "profiles.toml").write_text(profile)
     script = """
 import os, signal, time
-from backslide.flows.steps import run_flow
+from backslide.flows.runtime.steps import run_flow
 
 def hang(item):
     if item:

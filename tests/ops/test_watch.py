@@ -7,11 +7,11 @@ from backslide.calls.record import Call
 from backslide.calls.versions import Served
 from backslide.cli import invoke
 from backslide.flows.deployments import Job
-from backslide.flows.steps import Steps
+from backslide.flows.runtime.steps import Steps
 from backslide.flows.watch import announce, watch
 from backslide.store.files import Store
-from backslide.tasks.ledger import turn
-from backslide.tasks.watch import Model, mark_handled, note_versions
+from backslide.tasks.scheduled.state import turn
+from backslide.tasks.scheduled.watch import Model, mark_handled, note_versions
 
 MINUTE, DAY = 60, 86_400
 

@@ -13,8 +13,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import yaml
 
-from backslide import workflows
 from backslide.reports import github
+from backslide.scaffold import workflows
 
 ACTION = Path(__file__).parents[2] / "action.yml"
 STEPS = {step["name"]: step for step in yaml.safe_load(ACTION.read_text())["runs"]["steps"]}

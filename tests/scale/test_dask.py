@@ -65,7 +65,7 @@ def write(project, provider):
 @pytest.fixture(scope="module")
 def prefect():
     """A Prefect server. `prefect(n)` counts the shards that it shows as completed, waiting a while for n."""
-    from backslide.flows.server import prefect_api
+    from backslide.flows.runtime.connection import prefect_api
 
     def completed(expected=0):
         from prefect import get_client

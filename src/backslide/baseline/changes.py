@@ -10,8 +10,8 @@ import polars as pl
 
 from backslide.baseline.pairing import GraderChanges
 from backslide.baseline.snapshot import Snapshot
-from backslide.phrases import listed, plural
 from backslide.store.views import Views
+from backslide.text.phrases import listed, plural
 
 _PARTS = {"prompt": "The prompt", "tools": "The tool schema", "params": "The parameters"}
 _DIFF_LINES, _DIFF_WIDTH = 60, 400

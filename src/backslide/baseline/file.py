@@ -14,7 +14,7 @@ from backslide.atomic import write_text
 from backslide.baseline.lines import Line, check_line, frames_of
 from backslide.baseline.snapshot import Snapshot
 from backslide.errors import InputError
-from backslide.jsontext import to_json
+from backslide.text.json import to_json
 
 FORMAT = 1
 _MARK = "backslide_baseline"

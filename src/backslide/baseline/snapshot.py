@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from backslide.gate.evidence import Evidence
-from backslide.jsontext import digest, fingerprint
 from backslide.store.runs import describe
 from backslide.store.views import Views, quote
+from backslide.text.json import digest, fingerprint
 
 SIGNALS = ("format_failure", "wrong_refusal", "wrong_compliance", "escalated")
 INLINE = "case file"  # The source of the checks that a case brings with it.

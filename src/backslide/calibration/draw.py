@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from backslide.jsontext import fingerprint
+from backslide.text.json import fingerprint
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ from typing import Any
 import orjson
 
 from backslide.atomic import write_text
-from backslide.calls.secrets import scrub
 from backslide.case import DEFAULT_CATEGORY, Case
 from backslide.cases.problems import Place, shown
-from backslide.cases.read import read_file
+from backslide.cases.readers.files import read_file
 from backslide.cases.source import Source, plain_name
-from backslide.jsontext import fingerprint, to_json, to_text
+from backslide.text.json import fingerprint, to_json, to_text
+from backslide.text.keys import scrub
 
 ENDING = "labels.jsonl"
 

@@ -9,7 +9,7 @@ from typing import Any
 from backslide.calibration.agreement import Confusion, Rate
 from backslide.calibration.labels import Item
 from backslide.calibration.status import Status
-from backslide.jsontext import to_text
+from backslide.text.json import to_text
 
 #: Where Landis and Koch (1977) begin to call agreement substantial.
 GOOD_KAPPA = 0.6

@@ -7,7 +7,7 @@ import orjson
 
 from backslide.calibration.labels import Item, open_table, rows_of, verdict
 from backslide.errors import InputError
-from backslide.jsontext import to_text
+from backslide.text.json import to_text
 
 _COLUMNS = ("id", "label", "note", "question", "input", "reference", "baseline", "prompt", "output")
 #: Excel's limit is 32,767 UTF-16 units, and a character takes up to two.

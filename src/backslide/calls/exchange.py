@@ -8,17 +8,17 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from time import perf_counter
 
-from backslide.calls import secrets
 from backslide.calls.faults import Answer, fault_of, refusal
 from backslide.calls.latency import Span
 from backslide.calls.prices import own_price
+from backslide.calls.protocols.reply import Reading, read_reply, without_usage
+from backslide.calls.protocols.request import Request, describe, server_state
 from backslide.calls.recordings import Recording
-from backslide.calls.reply import Reading, read_reply, without_usage
-from backslide.calls.request import Request, describe, server_state
 from backslide.calls.scope import ENDED, OFFLINE, Scope, accepting
 from backslide.calls.sending import ATTEMPTS, Sender
 from backslide.calls.waiting import Refused, Send, Steps, Waiter
-from backslide.jsontext import fingerprint
+from backslide.text import keys as secrets
+from backslide.text.json import fingerprint
 
 _OVERLAP_S = 0.02
 _STALL_S = 0.2

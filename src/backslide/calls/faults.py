@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import orjson
 
-from backslide.calls.secrets import scrub_text
-from backslide.jsontext import to_json, to_text
+from backslide.text.json import to_json, to_text
+from backslide.text.keys import scrub_text
 
 #: `rejected` is the request's fault. `key` and `quota` stop the run. `timeout` is the client's own limit,
 #: so the client decides whether to try again. The rest are retried.

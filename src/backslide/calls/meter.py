@@ -9,15 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from backslide.calls import patches
 from backslide.calls.budget import Budget
+from backslide.calls.interception import patches
 from backslide.calls.record import Call
 from backslide.calls.scope import Scope
 from backslide.calls.settings import Models, Usage
 
 if TYPE_CHECKING:
-    from backslide.calls.endpoints import Endpoint
     from backslide.calls.pace import Pace
+    from backslide.calls.protocols.endpoints import Endpoint
     from backslide.calls.recordings import Recordings
 
 _MAX_NOTES = 20
@@ -83,7 +83,7 @@ class Meter:
     def usage_call(self, usage: Usage, not_kept: str = "the task reported it") -> Call:
         """Price what a task says that it spent, and count it against the budget."""
         from backslide.calls.prices import cost_of
-        from backslide.calls.reply import Tokens
+        from backslide.calls.protocols.reply import Tokens
 
         cost = usage.cost_usd
         if cost is None:
@@ -116,7 +116,7 @@ class Meter:
     def record_task(self, key: str, value: bytes, input_hash: str = "") -> None:
         """A value that holds a key is not kept: a scrubbed one would be graded differently."""
         from backslide.calls.recordings import Recording
-        from backslide.calls.secrets import scrub
+        from backslide.text.keys import scrub
 
         if scrub(value) == value and not self.rehearsal:
             now, name = time.time(), os.urandom(8).hex()
@@ -160,7 +160,7 @@ class Meter:
 
     def serves_bare_model(self, endpoint: Endpoint) -> bool:
         if endpoint.url not in self._bare:
-            from backslide.calls.endpoints import serves_bare_model
+            from backslide.calls.protocols.endpoints import serves_bare_model
 
             named = self.models.endpoints
             self._bare[endpoint.url] = serves_bare_model(

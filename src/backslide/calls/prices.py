@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from backslide.calls.reply import Tokens
+from backslide.calls.protocols.reply import Tokens
 from backslide.calls.settings import Price
 
 _INPUT, _OUTPUT = "input_cost_per_token", "output_cost_per_token"

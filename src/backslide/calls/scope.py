@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from backslide.calls.latency import Span, correction, covered
-from backslide.jsontext import fingerprint
+from backslide.text.json import fingerprint
 
 if TYPE_CHECKING:
     from backslide.calls.exchange import Exchange

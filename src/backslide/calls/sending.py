@@ -6,9 +6,9 @@ from time import perf_counter
 
 from backslide.calls.faults import Answer, Fault, fault_of
 from backslide.calls.prices import cost_of
+from backslide.calls.protocols.reply import Reading, read_reply
+from backslide.calls.protocols.request import Request, probe
 from backslide.calls.record import Call
-from backslide.calls.reply import Reading, read_reply
-from backslide.calls.request import Request, probe
 from backslide.calls.waiting import Send, Steps, Waiter
 
 ATTEMPTS = 7

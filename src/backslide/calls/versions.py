@@ -10,16 +10,16 @@ from typing import Any, Literal
 import httpx
 import orjson
 
-from backslide.calls import secrets
-from backslide.calls.endpoints import Endpoint, endpoint_of, named_by
 from backslide.calls.faults import Answer, fault_of
 from backslide.calls.prices import cost_of
+from backslide.calls.protocols.endpoints import Endpoint, endpoint_of, named_by
+from backslide.calls.protocols.reply import read_reply
+from backslide.calls.protocols.request import probe
 from backslide.calls.record import Call
-from backslide.calls.reply import read_reply
-from backslide.calls.request import probe
 from backslide.calls.sending import CHECK_TIMEOUT_S
 from backslide.calls.settings import Models
 from backslide.errors import InputError
+from backslide.text import keys as secrets
 
 _RETIRED = re.compile(r"model.{0,80}(not.found|not exist|deprecated|decommissioned|retired|no longer)", re.I)
 _KEY_VARIABLES = {

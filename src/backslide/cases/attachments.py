@@ -7,8 +7,8 @@ from typing import Any
 
 from backslide.cases.limits import MAX_ATTACHMENT_BYTES, MAX_CASE_BYTES, MAX_DEPTH
 from backslide.cases.problems import shown
-from backslide.cases.read_json import parse_json
-from backslide.jsontext import fingerprint
+from backslide.cases.readers.json import parse_json
+from backslide.text.json import fingerprint
 
 
 class Attachments:

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from backslide.cases.problems import shown
-from backslide.cases.read_json import parse_json
+from backslide.cases.readers.json import parse_json
 
 Check = str | dict[str, Any]
 

@@ -14,7 +14,7 @@ from backslide.cases.attachments import Attachments, as_bytes, locate
 from backslide.cases.layout import INPUTS, Layout
 from backslide.cases.problems import Place
 from backslide.cases.source import Source
-from backslide.jsontext import fingerprint
+from backslide.text.json import fingerprint
 
 
 @dataclass

@@ -12,7 +12,7 @@ from backslide.cases.dataset import Dataset
 from backslide.cases.problems import Problems
 from backslide.cases.select import draw_order
 from backslide.errors import InputError
-from backslide.jsontext import digest, fingerprint
+from backslide.text.json import digest, fingerprint
 
 DEFAULT_SHARE = 0.2
 _SUFFIX = ".holdout"

@@ -8,7 +8,7 @@ from typing import Any
 from backslide.cases import checks
 from backslide.cases.misspelling import meant
 from backslide.cases.problems import shown
-from backslide.cases.read_json import parse_json
+from backslide.cases.readers.json import parse_json
 from backslide.cases.signature import Signature
 from backslide.cases.source import plain_name
 from backslide.cases.values import Kind, as_choices, as_conversation, as_flag, as_label

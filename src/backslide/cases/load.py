@@ -14,7 +14,7 @@ from backslide.cases.dataset import Dataset
 from backslide.cases.holdout import mark_frozen
 from backslide.cases.layout import Layout
 from backslide.cases.problems import Problems, shown
-from backslide.cases.read import find_files, read_file, read_frame
+from backslide.cases.readers.files import find_files, read_file, read_frame
 from backslide.cases.rows import Rows
 from backslide.cases.schema import REPEATED, violations
 from backslide.cases.signature import Signature

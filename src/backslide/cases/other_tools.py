@@ -9,7 +9,7 @@ from backslide.cases.layout import Layout, Parts
 from backslide.cases.misspelling import meant
 from backslide.cases.problems import shown
 from backslide.cases.source import Source, plain_name
-from backslide.jsontext import to_text
+from backslide.text.json import to_text
 
 _IN_TASK = "Do that in the task"
 _IN_GRADER = "Do that in a Python grader"

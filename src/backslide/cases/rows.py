@@ -17,12 +17,12 @@ from backslide.cases.layout import Parts
 from backslide.cases.limits import MAX_CASES, MAX_COLUMNS
 from backslide.cases.other_tools import follow_other_tools
 from backslide.cases.problems import Place, shown
-from backslide.cases.read_json import TOO_DEEP
+from backslide.cases.readers.json import TOO_DEEP
 from backslide.cases.schema import COLUMNS
 from backslide.cases.source import Records, Source
 from backslide.cases.values import as_flag, as_label, is_marked
 from backslide.errors import InputError
-from backslide.jsontext import digest, to_json
+from backslide.text.json import digest, to_json
 
 _BATCH = 1_000
 _RAW = COLUMNS | dict.fromkeys(("inputs", "expect", "metadata"), pl.Binary) | {"content_id": pl.String}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from backslide.errors import InputError
-from backslide.jsontext import digest
+from backslide.text.json import digest
 
 if TYPE_CHECKING:
     import polars as pl

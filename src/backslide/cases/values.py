@@ -9,8 +9,8 @@ from pathlib import PurePath
 from typing import Any
 
 from backslide.cases.problems import shown
-from backslide.cases.read_json import parse_json
-from backslide.jsontext import to_text
+from backslide.cases.readers.json import parse_json
+from backslide.text.json import to_text
 
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "1", "1.0", "x", "t", "on", "wahr", "vrai", "verdadero"), True),

@@ -6,7 +6,7 @@ from backslide.cli.output import Direct, Json, Names, StoreDir, SuiteFile, emit,
 from backslide.cli.run import run_with_progress
 from backslide.errors import InputError
 from backslide.options import Options
-from backslide.phrases import plural
+from backslide.text.phrases import plural
 
 
 def accept(
@@ -34,9 +34,9 @@ def accept(
     reason
         Why the change is intended. It is kept in the file.
     """
+    from backslide.commands import accept as baselines
     from backslide.store.runs import open_store
     from backslide.suite_file import load_suite
-    from backslide.tasks import accept as baselines
 
     loaded, opened = load_suite(suite), open_store(store)
     chosen = baselines.run_to_accept(loaded, opened, run, case)

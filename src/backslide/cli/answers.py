@@ -26,8 +26,8 @@ def answers(
     holdout
         Also grade answers to cases in the hold-out.
     """
+    from backslide.commands.answers import answered_by, read_answers
     from backslide.suite_file import load_suite
-    from backslide.tasks.answers import answered_by, read_answers
 
     loaded = load_suite(suite)
     run = answered_by(

@@ -35,7 +35,7 @@ def bisect(
         Stop once this many US dollars are billed.
     """
     from backslide.flows.bisect import bisect as search
-    from backslide.tasks.bisect_question import Request
+    from backslide.tasks.bisect.question import Request
 
     request = Request(str(suite), good, bad, category, case, budget, store, direct)
     result = search(request, lambda step: print(inert(str(step)), file=sys.stderr, flush=True))

@@ -22,8 +22,8 @@ def cache(
     unused_days
         After how many days without a replay a recording counts as unused. 0 removes all.
     """
+    from backslide.commands.inspect_cache import inspect_cache, prune_cache
     from backslide.store.runs import open_store
-    from backslide.tasks.inspect_cache import inspect_cache, prune_cache
 
     if not unused_days >= 0:
         raise InputError(f"--unused-days must be 0 or more, not {unused_days:g}.")

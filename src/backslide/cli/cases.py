@@ -37,7 +37,7 @@ def list_cases(cases: Cases, /, *, reveal: Flag = False, json: Json = False, sto
     reveal
         Show the hold-out too. Each look is counted in the store.
     """
-    from backslide.tasks.list_cases import revealed_cases, visible_cases
+    from backslide.commands.list_cases import revealed_cases, visible_cases
 
     dataset, name = _load(cases)
     listing = revealed_cases(dataset, store, name) if reveal else visible_cases(dataset, with_marked=json)
@@ -83,7 +83,7 @@ def import_logs(
     tag
         A model that suggests each draft's failure mode.
     """
-    from backslide.tasks.import_cases import import_cases
+    from backslide.commands.import_cases import import_cases
 
     if not logs:
         raise InputError("Name the logs to read, as in: backslide cases import requests.jsonl")
@@ -152,9 +152,9 @@ def add(
     force
         Add it even if the suite does not fail on it.
     """
+    from backslide.commands import add_bug as bugs
     from backslide.store.runs import open_store
     from backslide.suite_file import load_suite
-    from backslide.tasks import add_bug as bugs
 
     if sum(given is not None for given in (input, inputs, log, case)) != 1:
         raise InputError("Give the failing input in one way: as text, or with --inputs, --log or --case.")
@@ -218,8 +218,8 @@ def audit(
     strict
         Exit with 1 if anything is found.
     """
+    from backslide.commands.audit import audit as run_audit
     from backslide.store.runs import open_store_if_any
-    from backslide.tasks.audit import audit as run_audit
 
     dataset, name = _load(cases)
     result = run_audit(

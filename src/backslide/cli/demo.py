@@ -39,14 +39,14 @@ def demo(
     concurrency
         Samples under way at once.
     """
+    from backslide.commands.accept import accept
     from backslide.demo.folder import copy_shop, edit_prompt
     from backslide.demo.server import recorded_model
     from backslide.demo.story import Story, next_commands
-    from backslide.flows.server import environment, prefect_api
+    from backslide.flows.runtime.connection import environment, prefect_api
     from backslide.reports.terminal import new_console, show
     from backslide.store.files import store_root
     from backslide.suite_file import load_suite
-    from backslide.tasks.accept import accept
 
     if model is not None and not model.strip():
         raise InputError(

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from backslide.cli.output import Flag, Json, StoreDir, emit, say
-from backslide.phrases import plural
 from backslide.reports.files import check_target, write_target
+from backslide.text.phrases import plural
 
 
 def history(

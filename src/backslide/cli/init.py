@@ -27,7 +27,7 @@ def init(
     bare
         Write no workflows and no prefect.yaml.
     """
-    from backslide.starter import write_starter
+    from backslide.scaffold.starter import write_starter
 
     starter = write_starter(folder, source, bare=bare)
     if json:

@@ -50,10 +50,11 @@ def label(
     filled
         Take in the labels of a filled sheet, as CSV or Excel.
     """
+    from backslide.calibration.judges import judges_of, question_of
     from backslide.calibration.labels import ENDING, write_items
     from backslide.calibration.sheet import read_sheet
+    from backslide.commands.label import draw_items, stored_items
     from backslide.suite_file import load_suite
-    from backslide.tasks.label import draw_items, judges_of, question_of, stored_items
 
     check_count("count", count, _MOST_ITEMS)
     if sheet and filled:

@@ -34,10 +34,10 @@ def nightly(
 ) -> int:
     """Make one nightly run now, with its canary and hold-out, for cron or a scheduled CI job."""
     from backslide.flows.nightly import nightly
-    from backslide.flows.server import environment
-    from backslide.flows.steps import Steps, run_flow
+    from backslide.flows.runtime.connection import environment
+    from backslide.flows.runtime.steps import Steps, run_flow
     from backslide.store.files import store_root
-    from backslide.tasks.notify import load_blocks
+    from backslide.tasks.scheduled.notify import load_blocks
 
     if direct and notify:
         raise InputError(

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import orjson
 from cyclopts import Parameter
 
-from backslide.jsontext import to_json
 from backslide.reports.files import Outputs
 from backslide.reports.wording import inert
+from backslide.text.json import to_json
 
 if TYPE_CHECKING:
     from backslide.report import Report
@@ -50,7 +50,7 @@ def say(text: str = "") -> None:
 
 
 def fail(message: str, code: int, arguments: Sequence[str]) -> int:
-    from backslide.calls.secrets import scrub_text
+    from backslide.text.keys import scrub_text
 
     message = scrub_text(message)
     print(inert(message), file=sys.stderr)

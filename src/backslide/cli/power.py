@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from backslide.cli.output import Json, StoreDir, SuiteFile, emit, say
 from backslide.options import MAX_SAMPLES, check_count
-from backslide.phrases import plural
 from backslide.reports.wording import dollars
+from backslide.text.phrases import plural
 
 if TYPE_CHECKING:
     from backslide.gate.power import CategoryReach, Choice, Outlook
@@ -35,8 +35,8 @@ def power(
     cases
         Also try this many cases in a typical category.
     """
+    from backslide.commands.power import suite_outlook
     from backslide.suite_file import load_suite
-    from backslide.tasks.power import suite_outlook
 
     for name, value, most in (("--samples", samples, MAX_SAMPLES), ("--cases", cases, _MOST_CASES)):
         if value is not None:

@@ -114,7 +114,7 @@ def run(
         retry=retry,
     )
     if estimate:
-        from backslide.tasks.estimate import estimate as predict
+        from backslide.commands.estimate import estimate as predict
 
         bill = predict(load_suite(suite), options)
         emit(bill.to_dict()) if json else say(bill.text())

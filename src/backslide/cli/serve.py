@@ -34,7 +34,7 @@ def serve(
     port
         The port of the Prefect server that is started if none is configured. 0 takes a free one.
     """
-    from backslide.flows.serve import serve
+    from backslide.flows.runtime.serve import serve
     from backslide.options import Options
     from backslide.store.files import Store
     from backslide.suite_file import load_suite

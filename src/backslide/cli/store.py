@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 from backslide.cli.output import Flag, Json, StoreDir, emit, say
-from backslide.phrases import plural
+from backslide.text.phrases import plural
 
 app = App(name="store", help="Compact and prune the store.")
 

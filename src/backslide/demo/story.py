@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.text import Text
 
 from backslide.demo.folder import OLD_PROMPT
-from backslide.phrases import plural
 from backslide.reports.wording import Summary, inert, percent
+from backslide.text.phrases import plural
 
 Commands = list[tuple[str, str]]
 

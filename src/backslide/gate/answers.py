@@ -8,7 +8,7 @@ from backslide.gate.comparison import ALL, ROUNDING
 from backslide.gate.decision import Finding, percent, points
 from backslide.gate.exact import count_p, weighted_p
 from backslide.gate.looks import BLOCKING, Looks, Question
-from backslide.phrases import plural
+from backslide.text.phrases import plural
 
 _WHY = {
     "replay": "The model's replies were the same as in the baseline, so the cause is in the code.",

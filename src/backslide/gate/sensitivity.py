@@ -10,7 +10,7 @@ from backslide.gate.comparison import Comparison
 from backslide.gate.exact import Counts, case_p, weighted_p
 from backslide.gate.measure import UNSCORED, plain_counts
 from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, Plan, look_share
-from backslide.phrases import plural
+from backslide.text.phrases import plural
 
 Z_POWER = 1.0  # a little over the normal quantile of 80%, since a second look is sometimes given up
 FLAKY_VARIANCE = 0.2  # of one sample of a typical flaky case

@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from backslide.jsontext import digest
 from backslide.provenance.ownership import is_user_code, user_modules
+from backslide.text.json import digest
 
 _WHOLE_BYTES = 8_000_000
 _FILE_NAME = re.compile(rb"""["']([\w./ -]{1,200}\.(?:txt|md|j2|jinja2?|prompt|ya?ml|json|toml|xml))["']""")

@@ -21,9 +21,9 @@ from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 from backslide.grade import Grader
-from backslide.jsontext import fingerprint
 from backslide.provenance.ownership import is_users_class, is_users_file, is_users_function
 from backslide.provenance.syntax import assignment_of, changed_by, changed_nearby, syntax_of
+from backslide.text.json import fingerprint
 
 _DEEPEST = 60
 _SECRET = re.compile("key|token|secret|passw", re.IGNORECASE)

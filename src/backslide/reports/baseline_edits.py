@@ -13,8 +13,8 @@ import polars as pl
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.snapshot import Snapshot, hidden_id
 from backslide.errors import InputError
-from backslide.phrases import listed, plural
 from backslide.reports.wording import percent
+from backslide.text.phrases import listed, plural
 
 _ENDING = ".baseline.jsonl"
 

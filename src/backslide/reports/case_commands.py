@@ -6,15 +6,15 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from backslide.jsontext import to_text
-from backslide.phrases import plural
+from backslide.text.json import to_text
+from backslide.text.phrases import plural
 
 if TYPE_CHECKING:
     from backslide.cases.holdout import Freeze
-    from backslide.tasks.add_bug import Addition
-    from backslide.tasks.audit import Audit
-    from backslide.tasks.import_cases import Imported
-    from backslide.tasks.list_cases import Listing
+    from backslide.commands.add_bug import Addition
+    from backslide.commands.audit import Audit
+    from backslide.commands.import_cases import Imported
+    from backslide.commands.list_cases import Listing
 
 _NAMES_SHOWN = 10
 

@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 import orjson
 
-from backslide.jsontext import digest
 from backslide.reports.wording import inert, one_line
+from backslide.text.json import digest
 
 _AUTHOR = "github-actions[bot]"
 _NO_REPORT = "## ⚠️ COULD NOT TELL whether anything regressed\n\nThe run gave no report. Its log says why.\n"

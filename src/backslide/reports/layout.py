@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from backslide.phrases import plural
 from backslide.reports import wording
 from backslide.reports.wording import Summary
+from backslide.text.phrases import plural
 
 _ORDER = {"regressed": 0, "undecided": 1, "watch": 2}
 

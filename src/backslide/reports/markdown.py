@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from backslide.phrases import plural
 from backslide.report import Report
 from backslide.reports import layout, wording
 from backslide.reports.samples import find_earlier, flip_outputs
 from backslide.reports.wording import Summary, inert, one_line, percent
+from backslide.text.phrases import plural
 
 # GitHub takes 65,536 characters. The rest is left for what the Action adds.
 MOST_BYTES = 60_000

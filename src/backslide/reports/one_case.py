@@ -7,12 +7,12 @@ from typing import Any
 import orjson
 
 from backslide.errors import InputError
-from backslide.jsontext import to_text
-from backslide.phrases import plural
 from backslide.report import Report
 from backslide.reports.wording import dollars, duration
-from backslide.store.peeks import record_peek
+from backslide.store.holdout_looks import record_peek
 from backslide.store.views import Views
+from backslide.text.json import to_text
+from backslide.text.phrases import plural
 
 _MOST_CHARACTERS, _MOST_EXTRA = 2000, 3
 _SAMPLES = """

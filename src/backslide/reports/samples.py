@@ -10,11 +10,11 @@ import orjson
 from backslide.baseline.changes import changes
 from backslide.baseline.pairing import GraderChanges, pair
 from backslide.baseline.snapshot import snapshot_of
-from backslide.jsontext import to_text
 from backslide.report import Report
 from backslide.reports.wording import Summary
 from backslide.store.runs import complete_runs, describe
 from backslide.store.views import Views
+from backslide.text.json import to_text
 
 _RUNS_SEARCHED = 100
 _UNCHANGED = """

@@ -4,9 +4,9 @@ import csv
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from backslide.jsontext import to_text
-from backslide.phrases import plural
 from backslide.reports.wording import inert, one_line
+from backslide.text.json import to_text
+from backslide.text.phrases import plural
 
 _MOST_ROWS, _MOST_CHARACTERS = 1000, 80
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -10,12 +10,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from backslide.phrases import plural
 from backslide.report import Report
 from backslide.reports import wording
 from backslide.reports.layout import blocking, category_rows
 from backslide.reports.wording import Summary, inert, one_line, percent
 from backslide.store.files import store_root
+from backslide.text.phrases import plural
 
 _COLOURS = {"pass": "green", "regression": "red", "inconclusive": "yellow"}
 _MOST_CATEGORIES, _MOST_LINES, _MOST_FLIPS, _MOST_DIFF = 20, 5, 8, 8

@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Any
 
-from backslide.phrases import listed, plural
+from backslide.text.phrases import listed, plural
 
 Summary = dict[str, Any]
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from backslide.errors import InputError
-from backslide.jsontext import digest
+from backslide.text.json import digest
 
 # A Path turns the two slashes of an address into one.
 _ADDRESS = re.compile(r"(s3):/+|([a-z][a-z0-9+]+)://", re.IGNORECASE)

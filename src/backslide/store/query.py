@@ -9,7 +9,7 @@ import orjson
 
 from backslide.errors import InputError
 from backslide.store.files import Store
-from backslide.store.peeks import record_peek
+from backslide.store.holdout_looks import record_peek
 from backslide.store.views import Views, raise_if_damaged
 
 _SHOWS_HOLDOUT = re.compile(r'\braw"?\s*\.\s*"?(?!peeks|runs|starts|ends|files)', re.IGNORECASE)

@@ -14,12 +14,12 @@ import polars as pl
 
 from backslide.atomic import replacing, write_text
 from backslide.errors import InputError
-from backslide.jsontext import fingerprint
 from backslide.store.files import Store
 from backslide.store.packs import damaged, published
 from backslide.store.schema import TABLES
 from backslide.store.sources import quote as quote
 from backslide.store.sources import seed_packs, sources
+from backslide.text.json import fingerprint
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""What flows run on: steps, the Prefect connection and servers, and Dask."""

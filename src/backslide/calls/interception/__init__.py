@@ -1,0 +1,1 @@
+"""Catching model calls inside the HTTP clients that applications use."""

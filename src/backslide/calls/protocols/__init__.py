@@ -1,0 +1,1 @@
+"""Reading the requests and replies of each provider's API."""

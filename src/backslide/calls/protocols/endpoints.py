@@ -1,0 +1,127 @@
+"""Which URLs are model calls, and which of them serve a bare model."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from backslide.text import keys as secrets
+
+#: Hosts, and their providers' names in LiteLLM's price table and environment variables.
+_HOSTS = {
+    r"(\w+\.)?api\.openai\.com": "openai",
+    r"api\.anthropic\.com": "anthropic",
+    r"generativelanguage\.googleapis\.com": "gemini",
+    r"([\w-]+-)?aiplatform\.googleapis\.com": "vertex_ai",
+    r"[\w.-]+\.(openai|cognitiveservices)\.azure\.com": "azure",
+    r"[\w.-]+\.(services|models)\.ai\.azure\.com": "azure_ai",
+    r"bedrock-runtime\.[\w-]+\.amazonaws\.com": "bedrock",
+    r"api\.mistral\.ai": "mistral",
+    r"api\.groq\.com": "groq",
+    r"api\.deepseek\.com": "deepseek",
+    r"api\.x\.ai": "xai",
+    r"openrouter\.ai": "openrouter",
+    r"api\.together\.(xyz|ai)": "together_ai",
+    r"api\.fireworks\.ai": "fireworks_ai",
+    r"api\.cerebras\.ai": "cerebras",
+    r"api\.deepinfra\.com": "deepinfra",
+    r"api\.sambanova\.ai": "sambanova",
+    r"api\.moonshot\.(ai|cn)": "moonshot",
+    r"api\.perplexity\.ai": "perplexity",
+    r"api\.voyageai\.com": "voyage",
+    r"dashscope(-intl)?\.aliyuncs\.com": "dashscope",
+    r"integrate\.api\.nvidia\.com": "nvidia_nim",
+    r"router\.huggingface\.co": "huggingface",
+}
+_BASE_URL_VARIABLES = {
+    **{
+        f"{provider.upper()}_{suffix}": provider
+        for provider in [*_HOSTS.values(), "ollama", "hosted_vllm", "lm_studio", "litellm_proxy"]
+        for suffix in ("BASE_URL", "API_BASE")
+    },
+    "GOOGLE_GEMINI_BASE_URL": "gemini",
+    "GOOGLE_VERTEX_BASE_URL": "vertex_ai",
+    "AZURE_OPENAI_ENDPOINT": "azure",
+}
+
+_PATHS = [
+    (protocol, re.compile(rf"(?P<base>.*?){path}/?"))
+    for protocol, path in [
+        ("chat", r"/chat/completions"),
+        ("completions", r"/completions"),
+        ("responses", r"/responses"),
+        ("embeddings", r"/embeddings"),
+        ("anthropic", r"/messages"),
+        ("anthropic", r"/models/(?P<model>claude[^/:]+):(?:raw|streamRaw)Predict"),
+        ("gemini", r"/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+):(?:g|streamG)enerateContent"),
+        ("gemini_embeddings", r"/models/(?P<model>[^/:]+):(?:embedContent|batchEmbedContents)"),
+        ("converse", r"/model/(?P<model>.+)/converse"),
+        ("ollama", r"/api/(?:chat|generate)"),
+    ]
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """`url` has no credentials and no query. `model` is set where the path names it."""
+
+    url: str
+    origin: str
+    base: str
+    protocol: str
+    provider: str | None
+    model: str | None
+    query: tuple[tuple[str, str], ...]
+
+
+@lru_cache(maxsize=1024)
+def endpoint_of(url: str) -> Endpoint | None:
+    """None for a URL that no model protocol uses."""
+    parts = urlsplit(url)
+    path = unquote(parts.path)
+    for protocol, pattern in _PATHS:
+        if match := pattern.fullmatch(path):
+            query = dict(parse_qsl(parts.query))
+            secrets.remember_sent({**query, "password": unquote(parts.password or "")})
+            origin = _origin(url)
+            deployment = re.search(r"/deployments/([^/]+)$", match["base"])
+            return Endpoint(
+                url=origin + parts.path,
+                origin=origin,
+                base=origin + match["base"],
+                protocol=protocol,
+                provider=next(
+                    (p for host, p in _HOSTS.items() if re.fullmatch(host, parts.hostname or "")), None
+                ),
+                model=match.groupdict().get("model") or (deployment[1] if deployment else None),
+                query=tuple(sorted(item for item in query.items() if not secrets.names_a_secret(item[0]))),
+            )
+    return None
+
+
+def serves_bare_model(endpoint: Endpoint, named: Iterable[str]) -> bool:
+    """Any other endpoint may be an application, whose prompt can change out of sight."""
+    return bool(endpoint.provider or named_by(endpoint)) or any(_under(endpoint, base) for base in named)
+
+
+def named_by(endpoint: Endpoint) -> str | None:
+    """The provider whose usual environment variable points at this endpoint."""
+    variables = _BASE_URL_VARIABLES.items()
+    return next(
+        (provider for name, provider in variables if _under(endpoint, os.environ.get(name, ""))), None
+    )
+
+
+def _under(endpoint: Endpoint, base: str) -> bool:
+    base = base.strip()
+    if base and "://" not in base:
+        base = f"{endpoint.origin.partition(':')[0]}://{base}"
+    return bool(base) and f"{endpoint.url}/".startswith(f"{_origin(base)}{urlsplit(base).path.rstrip('/')}/")
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2].lower()
+    return f"{parts.scheme}://{host.removesuffix(':443' if parts.scheme == 'https' else ':80')}"

@@ -1,0 +1,217 @@
+"""A model request, taken apart into prompt, tools and parameters."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from backslide.calls.protocols.endpoints import Endpoint
+from backslide.calls.record import Call
+from backslide.text.json import digest, to_json
+
+PROBE = "Reply with OK."
+_PROBE_TOKENS = 16  # the least that the Responses API accepts
+
+_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
+_TURNS = ("messages", "input", "contents", "prompt", "content", "requests")
+_ASKS = {
+    "chat": ["messages"],
+    "completions": ["prompt"],
+    "responses": ["input", "prompt", "previous_response_id"],
+    "embeddings": ["input"],
+    "anthropic": ["messages"],
+    "gemini": ["contents"],
+    "gemini_embeddings": ["content", "requests"],
+    "converse": ["messages", "promptVariables"],
+    "ollama": ["messages", "prompt"],
+}
+_TOOLS = ("tools", "functions", "toolConfig", "tool_config")
+_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-portkey-config", "x-portkey-provider")
+_BLOB = re.compile(rb"(?<=[\",])[A-Za-z0-9+/]{4096,}=*")
+
+_STATE = frozenset(
+    [
+        "previous_response_id",
+        "conversation",
+        "background",
+        "web_search_options",
+        "search_parameters",
+        "data_sources",
+        "plugins",
+        "mcp_servers",
+        "container",
+        "cachedContent",
+        "cached_content",
+        "prompt_id",
+        "preset",
+        "promptVariables",
+        "enable_search",
+    ]
+)
+_SEARCHING_MODEL = re.compile(r"search-(?:preview|api)|deep-research|sonar|:online|compound|@preset/")
+_OWN_TOOL = re.compile(r"function|custom|namespace|computer|bash|text_editor|memory|local_shell|apply_patch")
+_FETCHED = re.compile(
+    rb'"(?:url|image_url|file_url|fileUri|file_uri)":\s*"(?:https?|gs):|"type":\s*"item_reference"'
+)
+
+
+@dataclass(slots=True)
+class Request:
+    endpoint: Endpoint
+    content: bytes
+    body: dict[str, Any]
+    model: str
+    headers: Mapping[str, str]
+
+    @property
+    def signed(self) -> bool:
+        """Its signature covers the body, which therefore cannot be changed."""
+        return self.headers.get("authorization", "").startswith("AWS4-")
+
+    @property
+    def hides_usage(self) -> bool:
+        """OpenAI's streams say nothing of tokens unless asked."""
+        asked = (self.body.get("stream_options") or {}).get("include_usage")
+        return (
+            self.endpoint.protocol in ("chat", "completions") and bool(self.body.get("stream")) and not asked
+        )
+
+    def asking_for_usage(self) -> bytes:
+        options = {**(self.body.get("stream_options") or {}), "include_usage": True}
+        return orjson.dumps({**self.body, "stream_options": options})
+
+
+def read_request(endpoint: Endpoint, content: bytes, headers: Mapping[str, str]) -> Request | None:
+    """None for a body that is no model request. `headers` have lower-case names."""
+    try:
+        body = orjson.loads(content)
+    except orjson.JSONDecodeError:
+        return None
+    if not isinstance(body, dict) or body.keys().isdisjoint(_ASKS[endpoint.protocol]):
+        return None
+    model = body.get("model") or endpoint.model
+    if not model and (endpoint.protocol == "chat" or isinstance(body.get("prompt"), dict)):
+        model = ""  # a server with one model, or a stored prompt that names it
+    return Request(endpoint, content, body, model, headers) if isinstance(model, str) else None
+
+
+def describe(request: Request) -> Call:
+    """Every field of the body goes into exactly one of the model, prompt, tools and parameters."""
+    params = dict(request.body)
+    params.pop("model", None)
+    prompt = {name: params.pop(name) for name in (*_SYSTEM, *_TURNS) if name in params}
+    tools = {name: params.pop(name) for name in _TOOLS if name in params}
+    params.update(request.endpoint.query)
+    params.update((name, request.headers[name]) for name in _HEADERS if name in request.headers)
+    shown = to_json(list(_messages(prompt)))
+    if len(shown) > 4096:
+        shown = _BLOB.sub(lambda blob: f"<{len(blob[0])} characters, {digest(blob[0])}>".encode(), shown)
+    return Call(
+        endpoint=request.endpoint.url,
+        model=request.model,
+        prompt=shown.decode(),
+        prompt_hash=_hash(prompt),
+        tools=to_json(tools["tools"] if tools.keys() == {"tools"} else tools).decode() if tools else None,
+        tools_hash=_hash(tools),
+        params=to_json(params).decode(),
+        params_hash=_hash(params),
+    )
+
+
+def server_state(request: Request) -> str | None:
+    """What the answer depends on besides the request, if anything."""
+    body = request.body
+    for name in sorted(_STATE.intersection(body)):
+        if body[name] or body[name] == {}:
+            return f"`{name}`"
+    if isinstance(body.get("prompt"), dict):
+        return "a stored prompt"
+    if _SEARCHING_MODEL.search(request.model):
+        return "a model that searches"
+    tools = body.get("tools")
+    for tool in tools if isinstance(tools, list) else ():
+        for kind in _kinds(tool):
+            if not _OWN_TOOL.match(kind):
+                return f"the hosted tool `{kind}`"
+    return "a file that the provider fetches" if _FETCHED.search(request.content) else None
+
+
+def probe(endpoint: Endpoint, model: str, like: Mapping[str, Any]) -> bytes:
+    """The smallest request that makes an endpoint name the model that it serves."""
+    turns = [{"role": "user", "content": PROBE}]
+    parts = {"parts": [{"text": PROBE}]}
+    newer = endpoint.provider in ("openai", "azure") or "max_completion_tokens" in like
+    bodies: dict[str, dict[str, Any]] = {
+        "chat": {"messages": turns, "max_completion_tokens" if newer else "max_tokens": _PROBE_TOKENS},
+        "completions": {"prompt": PROBE, "max_tokens": 1},
+        "responses": {"input": PROBE, "max_output_tokens": _PROBE_TOKENS, "store": False},
+        "embeddings": {"input": [PROBE]},
+        "anthropic": {"messages": turns, "max_tokens": 1},
+        "gemini": {
+            "contents": [{"role": "user", **parts}],
+            "generationConfig": {"maxOutputTokens": _PROBE_TOKENS},
+        },
+        "gemini_embeddings": {"content": parts},
+        "converse": {
+            "messages": [{"role": "user", "content": parts["parts"]}],
+            "inferenceConfig": {"maxTokens": 1},
+        },
+        "ollama": {"messages": turns, "prompt": PROBE, "stream": False, "options": {"num_predict": 1}},
+    }
+    body = bodies[endpoint.protocol]
+    if endpoint.url.endswith("batchEmbedContents"):
+        body = {"requests": [{"model": f"models/{model}", **body}]}
+    if "anthropic_version" in like:
+        body["anthropic_version"] = like["anthropic_version"]
+    if model and ("model" in like or not endpoint.model):
+        body["model"] = model
+    return orjson.dumps(body)
+
+
+def _hash(value: dict[str, Any]) -> str:
+    """Clients order keys as they like, but a model writes a schema's properties in the order given."""
+    text = to_json(value, canonical=True)
+    return digest(text + to_json(list(_orders(value))) if b'"properties":' in text else text)
+
+
+def _orders(value: Any) -> Iterator[list[str]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _orders(item)
+    elif isinstance(value, dict):
+        if isinstance(value.get("properties"), dict):
+            yield list(value["properties"])
+        for name in sorted(value):
+            yield from _orders(value[name])
+
+
+def _kinds(tool: Any) -> list[str]:
+    if not isinstance(tool, dict) or "input_schema" in tool:
+        return []
+    return [str(tool["type"])] if "type" in tool else list(tool)  # Google names the kind by a key
+
+
+def _messages(prompt: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    for name, value in prompt.items():
+        if name in _SYSTEM:
+            if value:
+                yield {"role": "system", "content": _text(value)}
+            continue
+        for turn in value if isinstance(value, list) and value and not isinstance(value[0], int) else [value]:
+            if not isinstance(turn, dict):
+                yield {"role": "user", "content": turn}
+            elif "content" in turn or "role" in turn:
+                rest = {key: item for key, item in turn.items() if key not in ("parts", "content")}
+                yield {"role": "user", **rest, "content": _text(turn.get("content", turn.get("parts")))}
+            else:
+                yield {"role": turn.get("type", "user"), "content": _text(turn)}
+
+
+def _text(content: Any) -> Any:
+    """Content that is all text becomes one string; any other stays as it is."""
+    parts = content.get("parts") if isinstance(content, dict) else content
+    if isinstance(parts, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in parts):
+        return "\n".join(part["text"] for part in parts)
+    return content

@@ -1,0 +1,126 @@
+"""Drawing a run's outputs for a person to label."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from backslide.calibration.draw import Candidate, draw
+from backslide.calibration.labels import ENDING, Item, item_id, read_items, write_items
+from backslide.calls.record import Call
+from backslide.errors import InputError
+from backslide.grade import Grader
+from backslide.graders.repairs import messages
+from backslide.store.runs import find_run, open_store
+from backslide.store.views import Views
+from backslide.suite import Suite
+
+_CANDIDATES = """
+    with verdicts as (
+        select case_id, sample, list(passed order by source) as verdict
+        from (
+            select case_id, sample, source, bool_and(passed) as passed
+            from grades
+            where phase = 'first' and list_contains(?, source)
+            group by case_id, sample, source
+        )
+        group by case_id, sample
+    )
+    select case_id, category, md5(output) as content, min(sample) as sample,
+        arg_min(verdict, sample) as verdict
+    from samples join verdicts using (case_id, sample)
+    group by case_id, category, content
+"""
+_DRAWN = """
+    select case_id, sample, inputs, expect, metadata, output, output_type, calls
+    from raw.results join (select case_id, inputs, expect, metadata from raw.cases) using (case_id)
+    where phase = 'first' and list_contains(?, case_id)
+"""
+_FIRST_OUTPUTS = """
+    select case_id, arg_min(output, sample) as output
+    from samples
+    where list_contains(?, case_id)
+    group by case_id
+"""
+
+
+def stored_items(suite: Suite) -> list[Item]:
+    path = suite.beside(ENDING)
+    return read_items(path) if path.exists() else []
+
+
+def draw_items(
+    suite: Suite, judges: Sequence[Grader], count: int, store: str | None, run: str | None
+) -> list[Item]:
+    """Fill the labels file up to `count` outputs for these judges, and give all of its items."""
+    names, items = [judge.name for judge in judges], stored_items(suite)
+    theirs = [item.id for item in items if any(map(item.is_for, names))]
+    if len(theirs) >= count:
+        return items
+    try:
+        opened = open_store(store)
+        run_id = find_run(opened, run, suite.name)
+    except InputError:
+        if theirs and not run:  # A second labeller needs only the committed file.
+            return items
+        raise
+    views = Views(opened, [run_id])
+    candidates = [
+        Candidate(
+            item_id(row["case_id"], row["content"], names),
+            row["case_id"],
+            row["category"],
+            tuple(row["verdict"]),
+            row["sample"],
+        )
+        for row in views.rows(_CANDIDATES, names)
+    ]
+    if not candidates and not theirs:
+        where = os.path.relpath(suite.file) if suite.file else "SUITE.py"
+        raise InputError(
+            f'"{names[0]}" graded nothing in run {run_id}. Make a run first: backslide run {where}'
+        )
+    drawn = draw(candidates, count - len(theirs), set(theirs))
+    case_ids = [one.case_id for one, _ in drawn] or [""]
+    rows = {(row["case_id"], row["sample"]): row for row in views.rows(_DRAWN, case_ids)}
+    earlier = Views(
+        opened, views.column("select baseline_run_id from comparisons where baseline_run_id is not null")
+    )
+    baselines = {row["case_id"]: row["output"] for row in earlier.rows(_FIRST_OUTPUTS, case_ids)}
+    items += [
+        _item(one, weight, names, rows[one.case_id, one.sample], baselines.get(one.case_id))
+        for one, weight in drawn
+    ]
+    write_items(suite.beside(ENDING), items)
+    return items
+
+
+def _item(
+    one: Candidate, weight: float, judges: list[str], row: dict[str, Any], baseline: str | None
+) -> Item:
+    """The task's prompt and the baseline's output are kept only where a judge was shown them."""
+    calls = [Call(**call) for call in row["calls"] or ()]
+    shown = "\n".join(text for call in calls if call.grader in judges for _, text in messages(call))
+    last = next((call for call in reversed(calls) if call.role == "task" and call.reply), Call())
+    sent = [text for role, text in messages(last) if role != "assistant"]
+    inputs, expect, metadata = (orjson.loads(row[name]) for name in ("inputs", "expect", "metadata"))
+    output = row["output"]
+    if row["output_type"] != "text":
+        with suppress(orjson.JSONDecodeError):
+            output = orjson.loads(output)
+    saw_prompt = "<context-" in shown and all(text in shown for text in sent)
+    return Item(
+        id=one.id,
+        case_id=one.case_id,
+        category=one.category,
+        judges=judges,
+        weight=weight,
+        inputs=inputs,
+        expect=expect,
+        metadata=metadata,
+        output=output,
+        prompt=last.prompt if saw_prompt else None,
+        baseline=baseline if "<output_B-" in shown and baseline and baseline in shown else None,
+    )

@@ -1,0 +1,60 @@
+"""Writing the starter project."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from backslide.errors import InputError
+from backslide.flows.deployments import prefect_yaml
+from backslide.provenance.git import project_root
+from backslide.scaffold.workflows import find_source, workflow_files
+
+_STARTER = Path(__file__).parents[1] / "data" / "starter"
+_SUITE_NAME = "tickets"
+
+
+@dataclass(slots=True)
+class Starter:
+    """`kept` were there already, and `placeholders` still need the place where Backslide is found."""
+
+    files: list[Path] = field(default_factory=list)
+    kept: list[Path] = field(default_factory=list)
+    placeholders: list[Path] = field(default_factory=list)
+
+
+def write_starter(folder: Path, source: str | None = None, *, bare: bool = False) -> Starter:
+    """No file is replaced, and none is written if one of the project's own is in the way.
+
+    Unless `bare`, a prefect.yaml goes beside the suite, and the workflows to the top of the git work tree.
+    """
+    home = folder.expanduser().resolve()
+    if blocker := next((path for path in (home, *home.parents) if path.is_file()), None):
+        raise InputError(f"{_near(blocker)} is a file. Name a folder: backslide init evals")
+    files = {
+        home / path.name: path.read_text(encoding="utf-8") for path in _STARTER.iterdir() if path.is_file()
+    }
+    if taken := sorted(str(_near(path)) for path in files if os.path.lexists(path)):
+        raise InputError(
+            f"These files are in the way: {', '.join(taken)}. Name a new folder: backslide init evals"
+        )
+    unfinished = {}
+    if not bare:
+        root = project_root(home)
+        origin = find_source(source, root)
+        workflows = workflow_files(root, home / "suite.py", origin)
+        files |= workflows | {home / "prefect.yaml": prefect_yaml("suite.py", _SUITE_NAME)}
+        unfinished = workflows if origin.is_placeholder else {}
+    starter = Starter()
+    for path, text in sorted(files.items()):
+        if os.path.lexists(path):
+            starter.kept.append(_near(path))
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        starter.files.append(_near(path))
+        starter.placeholders += [_near(path)] * (path in unfinished)
+    return starter
+
+
+def _near(path: Path) -> Path:
+    return Path(os.path.relpath(path)) if path.is_relative_to(project_root(Path.cwd())) else path

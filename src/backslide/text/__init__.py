@@ -1,0 +1,1 @@
+"""Formatting, escaping and masking text."""

@@ -1,0 +1,1 @@
+"""The steps that find the commit that broke a category or a case."""

@@ -1,0 +1,151 @@
+"""What a bisect is asked: which cases broke, and between which two commits."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from backslide.baseline.snapshot import Snapshot
+from backslide.cases.select import Selection, select
+from backslide.errors import InputError
+from backslide.options import Options
+from backslide.provenance.git import project_root
+from backslide.report import Report
+from backslide.store.files import Store
+from backslide.store.runs import newest_first
+from backslide.suite import Suite
+from backslide.tasks.bisect.git import Repository
+from backslide.tasks.run import Run
+from backslide.tasks.stage import prepare
+from backslide.text.phrases import listed
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """As the user gave it. None is the default: the baseline's commit, and what the last blocked run found."""
+
+    suite: str
+    good: str | None = None
+    bad: str = "HEAD"
+    category: str | None = None
+    case: str | None = None
+    budget: float | None = None  # US dollars
+    store: str | None = None
+    direct: bool = False
+
+
+@dataclass
+class Question:
+    today: Run  # The affected cases with today's graders. It is never sampled.
+    repository: Repository
+    good: str
+    bad: str
+    category: str | None
+    good_is_baseline: bool
+    blocked: dict[str, Any] | None  # The latest run that was blocked.
+    notes: list[str]
+
+    @property
+    def cases(self) -> list[str]:
+        return self.today.dataset.frame["case_id"].gather(self.today.rows).to_list()
+
+
+def frame_question(suite: Suite, request: Request) -> Question:
+    """Settle the cases and the range of commits. Raises InputError before any model call."""
+    if request.category is not None and request.case is not None:
+        raise InputError("Give --category or --case, not both.")
+    repository = Repository(project_root(suite.home))
+    if not (repository.root / ".git").exists():
+        raise InputError(f"{suite.home} is not in a git repository, so there are no commits to search.")
+    options = Options(store=request.store, budget=request.budget)
+    bad = _commit(repository, "--bad", request.bad)
+    today = prepare(suite, options, Store(request.store, create=True), "bisect")
+    notes: list[str] = []
+    runs = newest_first(today.store, suite.name)
+    blocked = next((run for run in runs if run["verdict"] == "regression" and not run["variant"]), None)
+    category, selection = _what_broke(today, request, blocked, bad, notes)
+    today.rows = select(today.dataset.frame, selection)
+    if request.good is None:
+        good = _baseline_commit(repository, suite.baseline_file, today.baseline, bad)
+    else:
+        good = _commit(repository, "--good", request.good)
+    fork = repository.fork(good, bad)
+    if fork is None:
+        raise InputError(f"{good[:8]} and {bad[:8]} share no history here.{_if_shallow(repository)}")
+    if fork == bad:
+        how = "is the bad commit itself" if good == bad else f"comes after the bad one, {bad[:8]}"
+        raise InputError(
+            f"The good commit, {good[:8]}, {how}, so there is nothing to search. "
+            "Commit your changes, or name an earlier commit with --good."
+        )
+    if fork != good:
+        notes.append(f"{good[:8]} is on another branch, so the search starts where they fork, at {fork[:8]}.")
+    return Question(
+        today, repository, fork, bad, category, request.good is None and fork == good, blocked, notes
+    )
+
+
+def _what_broke(
+    today: Run, request: Request, blocked: dict[str, Any] | None, bad: str, notes: list[str]
+) -> tuple[str | None, Selection]:
+    if request.case is not None:
+        return None, Selection(ids=(request.case,))
+    category = request.category
+    if blocked is None and category is None:
+        raise InputError(
+            f'No stored run of "{today.suite.name}" was blocked. Say what broke with --category or --case, '
+            "or make a run first with `backslide run`."
+        )
+    if blocked is None or (category is not None and blocked["git_commit"] != bad):
+        return category, Selection(categories=(str(category),))
+    summary = Report(today.store, blocked["run_id"]).to_dict()
+    visible = today.dataset.frame.filter(holdout=False)
+    category_of = dict(visible.select("case_id", "category").rows())
+    # Flips come with the largest drop first.
+    worse = [flip["case_id"] for flip in summary["flips"] if flip["pass_rate"] < flip["baseline_rate"]]
+    named = [found.get("case_id") for found in summary["findings"] if found["status"] == "regressed"]
+    worse = [case for case in dict.fromkeys([*worse, *named]) if case in category_of]
+    if category is None:
+        if not worse:
+            raise InputError(
+                f"Run {blocked['run_id']} was blocked, but no visible case passed less often than in its "
+                "baseline. Bisect follows pass rates: name a --category or a --case."
+            )
+        regressed = {row["category"] for row in summary["categories"] if row["regressed"]}
+        category, *others = [
+            name for name in dict.fromkeys(category_of[case] for case in worse) if name in regressed
+        ] or [None]
+        if others:
+            notes.append(f"Also blocked: {listed(others)}. Search for each with --category.")
+    ids = tuple(case for case in worse if category in (None, category_of[case]))
+    if category is None or (ids and blocked["git_commit"] == bad):
+        return category, Selection(ids=ids)
+    return category, Selection(categories=(category,))
+
+
+def _baseline_commit(repository: Repository, file: Path, baseline: Snapshot | None, bad: str) -> str:
+    """A run is often accepted before its code is committed, and a squash drops the commit that it names.
+
+    The commit that brought in the baseline's file then stands for it.
+    """
+    if baseline is None:
+        raise InputError("The suite has no baseline. Name a commit that was good, as in --good HEAD~20.")
+    named = baseline.git_commit and repository.commit(baseline.git_commit)
+    brought = repository.git("rev-list", "-1", bad, "--", f":(literal){file}")
+    known = [commit for commit in (named, brought) if commit]
+    if not known or (known == [bad] and not named):
+        raise InputError(
+            f"The baseline names no earlier commit of this repository. Give --good.{_if_shallow(repository)}"
+        )
+    known.sort(key=lambda commit: repository.fork(commit, bad) != commit)
+    return next((one for one in known if repository.holds(one, baseline.files, file.parent)), known[0])
+
+
+def _commit(repository: Repository, option: str, revision: str) -> str:
+    if commit := repository.commit(revision):
+        return commit
+    raise InputError(f'{option}: "{revision}" names no commit in {repository.root}.{_if_shallow(repository)}')
+
+
+def _if_shallow(repository: Repository) -> str:
+    shallow = repository.git("rev-parse", "--is-shallow-repository") == "true"
+    return " This clone is shallow: fetch the rest with `git fetch --unshallow`." * shallow

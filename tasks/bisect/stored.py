@@ -1,0 +1,57 @@
+"""What stored runs already say about the commits of a range."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from backslide.store.views import Views
+from backslide.tasks.bisect.evidence import Ends, Tally
+from backslide.tasks.bisect.result import Step
+from backslide.tasks.continuation import identity
+from backslide.tasks.run import Run
+
+_CLEAN_RUNS = """
+    select run_id, runs.git_commit
+    from runs join raw.starts using (run_id)
+    where runs.suite = ? and runs.graders_hash = ? and list_contains(?, runs.git_commit)
+        and status = 'complete' and not runs.git_dirty and runs.variant is null
+        and (options ->> 'regrade') is null
+"""
+_MODELS = """
+    select distinct run_id, model, served_model
+    from raw.calls
+    where role <> 'version_check' and error is null and list_contains(?, case_id)
+"""
+_SAMPLES = """
+    select run_id, case_id, case_hash, outcome, replies, error, null as output
+    from raw.results join raw.cases using (run_id, case_id)
+    where list_contains(?, case_id)
+"""
+
+
+def recall_stored_runs(
+    today: Run, commits: list[str], ends: Ends, served: Collection[tuple[str, str | None]]
+) -> list[Step]:
+    """Settle the commits that have clean runs with today's cases, graders and served model versions."""
+    found = Views(today.store).rows(_CLEAN_RUNS, today.suite.name, identity(today)["graders_hash"], commits)
+    if not found:
+        return []
+    commit_of = {run["run_id"]: run["git_commit"] for run in found}
+    views = Views(today.store, list(commit_of))
+    outdated = {
+        row["run_id"]
+        for row in views.rows(_MODELS, ends.cases)
+        if (row["model"], row["served_model"]) not in served
+    }
+    hash_of = dict(today.dataset.frame.select("case_id", "case_hash").rows())
+    rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for row in views.rows(_SAMPLES, ends.cases):
+        if row["run_id"] not in outdated and row["case_hash"] == hash_of[row["case_id"]]:
+            rows[commit_of[row["run_id"]]].append(row)
+    steps = []
+    for commit in filter(rows.__contains__, commits):
+        tally = Tally(rows[commit])
+        whole = all(tally.count(case)[1] for case in ends.cases)
+        if whole and not tally.unusable(ends.bad) and (verdict := ends.verdict(tally)):
+            steps.append(Step(commit, verdict, *tally.count(), stored=True))
+    return steps

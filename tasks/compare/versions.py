@@ -1,0 +1,26 @@
+"""Whether one version of each model answered a run."""
+
+from backslide.text.phrases import listed
+
+MIXED = "mixed"  # The status of a run that was continued after its provider had changed the model.
+Served = dict[str, set[str]]
+
+
+def changed_since(before: Served, now: Served) -> str | None:
+    """Why a continued run is void, if it is."""
+    changes = [
+        f"{model} ({listed(sorted(old))}, then {listed(sorted(now[model] - old))})"
+        for model, old in before.items()
+        if old and now.get(model, old) - old
+    ]
+    if not changes:
+        return None
+    return (
+        f"The provider changed {listed(changes)} since this run began, and old and new results must not mix. "
+        "Start a new run: the new version's calls are replayed."
+    )
+
+
+def mixed_note(now: Served) -> list[str]:
+    mixed = sorted(model for model, versions in now.items() if len(versions) > 1)
+    return [f"More than one version of {listed(mixed)} answered in this run."] if mixed else []

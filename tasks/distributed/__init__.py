@@ -1,0 +1,1 @@
+"""Drawing samples in other processes: one coordinator, and its workers."""

@@ -1,0 +1,1 @@
+"""Drawing samples: the task, then its graders, then a result for the store."""

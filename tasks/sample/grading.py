@@ -1,0 +1,247 @@
+"""Applying graders: which ones a case gets, how each is called, and what its result means."""
+
+import inspect
+import math
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from backslide.baseline.snapshot import INLINE, SIGNALS
+from backslide.case import Case
+from backslide.cases.dataset import Dataset
+from backslide.errors import InputError
+from backslide.grade import Grade, Grader
+from backslide.provenance.ownership import is_user_code
+from backslide.text.json import to_json, to_text
+from backslide.text.keys import scrub_text
+
+_NAMED = {"case", "output", "expected", "sample"}
+_MOST_PROBLEMS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """A grader, ready to call. `keywords` is None for the usual `(case, output)`."""
+
+    grader: Grader
+    source: str
+    keywords: tuple[str, ...] | None
+    wants_sample: bool
+
+    @property
+    def may_read_sandbox(self) -> bool:
+        """Any function of the user's may, through `sample` or a context variable."""
+        return not (self.grader.quick or self.grader.model or self.source == INLINE)
+
+    @classmethod
+    def of(cls, grader: Grader, source: str) -> "Bound":
+        try:
+            signature = inspect.signature(grader.function)
+        except ValueError:
+            raise InputError(f'The grader "{grader.name}" must be a function of (case, output).') from None
+        names = list(signature.parameters)
+        required = {
+            name
+            for name, item in signature.parameters.items()
+            if item.default is item.empty and item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)
+        }
+        wants_sample = "sample" in names
+        if ("output" in names and names[:2] != ["case", "output"]) or "expected" in required:
+            if required <= _NAMED:
+                return cls(grader, source, tuple(_NAMED.intersection(names)), wants_sample)
+            usable = names[1:2] == ["output"] and len(required - {"sample"}) == 2
+        else:
+            try:
+                signature.bind(None, None, **({"sample": None} if wants_sample else {}))
+                usable = True
+            except TypeError:
+                usable = False
+        if not usable:
+            raise InputError(
+                f'The grader "{grader.name}" takes ({", ".join(names)}). A grader takes (case, output), or any '
+                "of case, output, expected and sample by name. If it makes a grader, call it: as in exact_match()."
+            )
+        return cls(grader, source, None, wants_sample)
+
+
+class Grading:
+    """A suite's graders, and those that its cases name."""
+
+    def __init__(self, graders: Sequence[Grader], judge_model: str | None) -> None:
+        self.graders = [Bound.of(grader, grader.name) for grader in graders]
+        self._judge_model = judge_model
+        self._inline: dict[bytes, Bound] = {}
+
+    @property
+    def has_inline_judge(self) -> bool:
+        """Known once the cases are validated."""
+        return any(bound.grader.model for bound in self._inline.values())
+
+    def of(self, case: Case) -> list[Bound]:
+        """A case that names some of the suite's graders gets those alone. Its own checks come on top."""
+        checks = case.expect.get("checks")
+        if not checks:
+            return self.graders
+        checks = checks if isinstance(checks, list | tuple) else [checks]
+        names = [check for check in checks if isinstance(check, str)]
+        known = [bound.grader.name for bound in self.graders]
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(f'the suite has no grader "{unknown[0]}". It has: {", ".join(known) or "none"}.')
+        chosen = [bound for bound in self.graders if not names or bound.grader.name in names]
+        for spec in checks:
+            if isinstance(spec, str):
+                continue
+            # Another tool's custom check, which the suite has as a grader of that name.
+            ported = isinstance(spec, Mapping) and next((b for b in self.graders if _ports(b, spec)), None)
+            if not ported:
+                chosen.append(self._from_spec(spec))
+            elif ported not in chosen:
+                chosen.append(ported)
+        return sorted(chosen, key=lambda bound: bound.grader.model is not None)
+
+    def validate(self, dataset: Dataset, rows: Sequence[int]) -> None:
+        """Refuse what cannot be graded, before any call."""
+        if not any(bound.grader.validate for bound in self.graders):
+            with_checks = dataset.frame["expect"].str.contains('"checks"', literal=True)
+            rows = [row for row in rows if with_checks[row]] if with_checks.any() else []
+        problems, checked = [], bool(self.graders)
+        told: set[str] = set()  # A cause that repeats is given without its advice.
+        for start in range(0, len(rows), 5000):
+            piece = rows[start : start + 5000]
+            for row, case in zip(piece, dataset.cases(piece), strict=True):
+                try:
+                    for bound in self.of(case):
+                        checked = True
+                        if bound.grader.validate:
+                            bound.grader.validate(case)
+                except InputError as error:
+                    cause = str(error)
+                    problems.append(
+                        f"{dataset.where(row)}: {cause.partition('. ')[0] if cause in told else cause}"
+                    )
+                    told.add(cause)
+        if problems:
+            more = [f"... and {len(problems) - _MOST_PROBLEMS:,} more."] * (len(problems) > _MOST_PROBLEMS)
+            raise InputError("\n".join([*problems[:_MOST_PROBLEMS], *more, "No model was called."]))
+        if not checked:
+            raise InputError(
+                "The suite has no grader, so nothing would be checked. "
+                "Give it at least one, as in graders=[graders.exact_match()]."
+            )
+
+    def _from_spec(self, spec: Any) -> Bound:
+        from backslide.graders.inline import from_spec
+
+        key = to_json(spec, canonical=True)
+        if key not in self._inline:
+            self._inline[key] = Bound.of(from_spec(spec, self._judge_model), INLINE)
+        return self._inline[key]
+
+
+def _ports(bound: Bound, spec: Mapping[str, Any]) -> bool:
+    """A ready-made grader that shares a check's name, as `contains` does, is not that check."""
+    return bound.grader.identity is None and bound.grader.name == spec.get("type") and "value" not in spec
+
+
+def record(bound: Bound, result: Any, grades: list[dict[str, Any]], signals: dict[str, bool]) -> None:
+    """Add a grader's result to a sample's grades. One unreadable value spoils no other."""
+    named = (
+        result.items()
+        if type(result) is not bool and isinstance(result, Mapping)
+        else [(bound.grader.name, result)]
+    )
+    for name, value in named:
+        row: dict[str, Any] = {
+            "grader": _unused(str(name), bound, grades) if grades else str(name),
+            "source": bound.source,
+        }
+        if value is True or value is False:
+            row["passed"] = value
+        else:
+            try:
+                if not _read(value, bound.grader.threshold, row, signals):
+                    continue
+            except ValueError as error:
+                row = {"grader": row["grader"], "source": bound.source, "error": str(error)}
+        grades.append(row)
+
+
+def record_error(bound: Bound, message: str, grades: list[dict[str, Any]]) -> None:
+    grades.append(
+        {"grader": _unused(bound.grader.name, bound, grades), "source": bound.source, "error": message}
+    )
+
+
+def outcome_of(grades: list[dict[str, Any]]) -> str:
+    outcome = "pass" if grades else "ungraded"
+    for grade in grades:
+        passed = grade.get("passed")
+        if passed is False:
+            return "fail"
+        if passed is None:
+            outcome = "grader_error"
+    return outcome
+
+
+def describe_error(error: BaseException) -> str:
+    """Its type, its text and the line of the user's code that it came from."""
+    text = scrub_text(to_text("".join(traceback.format_exception_only(error)).strip()))[:4000]
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if theirs := [place for place in places if is_user_code(place[0])]:
+        return f"{text} ({theirs[-1][0].rpartition('/')[2]}, line {theirs[-1][1]})"
+    return text
+
+
+def is_async(function: Callable[..., Any] | None) -> bool:
+    """Also for an object with an async `__call__`, and for a decorated function."""
+    if function is None:
+        return False
+    candidates = (
+        function,
+        inspect.unwrap(function),
+        type(function).__call__,
+        getattr(function, "__aenter__", None),
+    )
+    return any(inspect.iscoroutinefunction(item) or inspect.isasyncgenfunction(item) for item in candidates)
+
+
+def _read(value: Any, threshold: float, row: dict[str, Any], signals: dict[str, bool]) -> bool:
+    """False if the value makes no check."""
+    if not isinstance(value, Grade):
+        value = value.item() if hasattr(value, "dtype") and getattr(value, "ndim", 1) == 0 else value
+        value = Grade(passed=value) if isinstance(value, bool) else Grade(score=value)
+    for name, seen in (value.signals or {}).items():
+        if name not in SIGNALS:
+            raise ValueError(f'The grader gave the signal "{name}". The signals are: {", ".join(SIGNALS)}.')
+        signals[name] = bool(seen) or signals.get(name, False)
+    passed, score = value.passed, value.score
+    if passed is None and score is None:
+        return False
+    if score is not None:
+        if not isinstance(score, Real):
+            raise ValueError(
+                f"The grader gave {score!r:.80}. Return a bool, a score from 0 to 1, a Grade or None."
+            )
+        if math.isnan(score) or not -1e-6 <= float(score) <= 1 + 1e-6:
+            raise ValueError(f"The grader gave the score {score}. A score runs from 0 to 1.")
+        row["score"] = min(1.0, max(0.0, float(score)))
+    if passed is not None and (isinstance(passed, str) or passed not in (True, False)):
+        raise ValueError(f"The grader gave passed={passed!r:.80}. Give True or False.")
+    row["passed"] = row["score"] >= threshold if passed is None else bool(passed)
+    if value.reason is not None:
+        row["reason"] = to_text(value.reason)
+    return True
+
+
+def _unused(name: str, bound: Bound, grades: list[dict[str, Any]]) -> str:
+    """Two checks of one sample never share a name."""
+    taken = {grade["grader"] for grade in grades}
+    if name in taken and name != bound.grader.name:
+        name = f"{bound.grader.name}.{name}"
+    unused, count = name, 1
+    while unused in taken:
+        count += 1
+        unused = f"{name}_{count}"
+    return unused
