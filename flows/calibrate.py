@@ -7,7 +7,7 @@ from pathlib import Path
 from backslide.calibration.result import Calibration
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.runtime.steps import Steps, run_flow
-from backslide.options import Host, Options
+from backslide.options import UNGATED, Host, Options
 from backslide.store.files import store_root
 from backslide.suite import Suite
 from backslide.tasks.calibrate import as_suite, measure_judges, read_labels, save
@@ -26,7 +26,7 @@ def calibrate(
 
     def body(steps: Steps) -> Calibration:
         trial = steps.call(read_labels, suite, judges, labels, rivals)
-        report = evaluate_with(steps, as_suite(trial), replace(options, compare=False), host)
+        report = evaluate_with(steps, as_suite(trial), replace(options, gating=UNGATED), host)
         result = steps.call(measure_judges, trial, report, retries=1)
         steps.call(save, trial, result)
         findings = [f"- `{one.judge}` {one.finding}" for one in result.measurements]
@@ -36,8 +36,8 @@ def calibrate(
     return run_flow(
         "backslide-calibrate",
         body,
-        direct=options.direct,
+        direct=options.execution.direct,
         run_name=suite.name,
-        store_root=store_root(options.store),
+        store_root=store_root(options.execution.store),
         parameters={"suite": suite.name},
     )

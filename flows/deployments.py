@@ -40,7 +40,7 @@ class Job:
         self.options()
 
     def options(self, **more: Any) -> Options:
-        return Options(store=self.store, budget=self.budget, max_calls=self.max_calls, **more)
+        return Options.of(store=self.store, budget=self.budget, max_calls=self.max_calls, **more)
 
 
 def slug(suite_name: str) -> str:

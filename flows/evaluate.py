@@ -7,7 +7,7 @@ from dataclasses import replace
 from backslide.baseline.snapshot import Snapshot
 from backslide.errors import InputError
 from backslide.flows.runtime.steps import Steps, run_flow
-from backslide.options import Host, Options
+from backslide.options import UNGATED, Host, Mode, Options
 from backslide.report import Report
 from backslide.store.files import store_root
 from backslide.suite import Suite
@@ -19,13 +19,13 @@ from backslide.tasks.stage import stage
 
 
 def evaluate(suite: Suite, options: Options, host: Host | None = None) -> Report:
-    """Run a suite as a Prefect flow, or with `options.direct` as plain calls."""
+    """Run a suite as a Prefect flow, or with `options.execution.direct` as plain calls."""
     return run_flow(
         "backslide-evaluate",
         lambda steps: evaluate_with(steps, suite, options, host),
-        direct=options.direct,
+        direct=options.execution.direct,
         run_name=suite.name,
-        store_root=store_root(options.store),
+        store_root=store_root(options.execution.store),
         parameters={"suite": suite.name, "trigger": options.trigger},
     )
 
@@ -53,7 +53,7 @@ def evaluate_with(
             if judges_changed(run, snapshot) and not sampler.stopped:
                 run.baseline = _regraded_baseline(steps, run, sampler, host)
             report = steps.call(compare, run, snapshot, sampler)
-    if not options.direct:
+    if not options.execution.direct:
         steps.publish(f"backslide-{suite.name}", report.markdown())
     return report
 
@@ -61,12 +61,14 @@ def evaluate_with(
 def _here_or_on_workers(
     suite: Suite, options: Options, cleanup: ExitStack
 ) -> Callable[[Run, Host | None], Sampler]:
-    if options.dask is None:
+    if options.execution.dask is None:
         return Sampler
     from backslide.flows.runtime.dask import dask_workers
     from backslide.tasks.distributed.coordinator import Dispatcher
 
-    workers = cleanup.enter_context(dask_workers(options.dask, suite, direct=options.direct))
+    workers = cleanup.enter_context(
+        dask_workers(options.execution.dask, suite, direct=options.execution.direct)
+    )
     return lambda run, host: Dispatcher(run, host, workers)
 
 
@@ -74,15 +76,12 @@ def _regraded_baseline(steps: Steps, run: Run, sampler: Sampler, host: Host | No
     """The baseline's stored outputs under today's judges, or the baseline as it is if that cannot be had."""
     given = run.options
     options = Options(
-        store=given.store,
+        Mode.REGRADE,
+        given.gating.baseline or str(run.suite.baseline_file),
         selection=given.selection,
-        direct=given.direct,
-        dask=given.dask,
-        offline=given.offline,
-        budget=given.budget and max(0.0, given.budget - run.spent_usd - sampler.billed_usd),
-        max_calls=given.max_calls,
-        regrade=given.baseline or str(run.suite.baseline_file),
-        compare=False,
+        execution=given.execution,
+        spending=given.spending.after(run.spent_usd + sampler.billed_usd),
+        gating=UNGATED,
     )
     try:
         report = evaluate_with(steps, run.suite, options, host)

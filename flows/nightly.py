@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 
 from backslide.atomic import write_text
-from backslide.cases.select import Selection
 from backslide.errors import InputError
 from backslide.flows.deployments import Job
 from backslide.flows.evaluate import evaluate_with
@@ -46,7 +45,7 @@ def nightly(steps: Steps, job: Job, trigger: str = "schedule", change: str = "")
             if change and was_handled(store, suite.name, change):
                 return None
             options = job.options(
-                selection=Selection(holdout=True),
+                holdout=True,
                 trigger=trigger,
                 fresh=trigger == "model_changed",
                 direct=type(steps) is Steps,
@@ -113,7 +112,7 @@ def problem_of(report: Report, suite: Suite, page: Path) -> Problem | None:
     ]
     # The same trouble is news again after any full run has passed.
     recent = islice(complete_runs(report.store, suite.name, full=True), _RUNS_SEARCHED)
-    last_pass = next((run["run_id"] for run in recent if run["verdict"] == "pass"), None)
+    last_pass = next((run.run_id for run in recent if run.verdict == "pass"), None)
     return Problem(
         [report.verdict, summary["baseline_run_id"], sorted(places - {"None"}), last_pass],
         f"{suite.name}: {wording.VERDICTS[report.verdict]} {wording.headline(summary)}",

@@ -7,7 +7,7 @@ from typing import Any
 from backslide.errors import InputError
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.runtime.steps import Steps, run_flow
-from backslide.options import Host, Options
+from backslide.options import UNGATED, Host, Mode, Options
 from backslide.store.files import store_root
 from backslide.suite import Suite
 from backslide.tasks.variants import check_variants, tabulate
@@ -21,22 +21,21 @@ def compare_variants(
     check_variants(suite, chosen)
 
     def body(steps: Steps) -> list[dict[str, Any]]:
-        reports, budget = [], given.budget
+        reports, spending = [], given.spending
         for name in chosen:
             report = evaluate_with(
-                steps, suite, replace(given, variant=name, compare=False, budget=budget), host
+                steps, suite, replace(given, variant=name, gating=UNGATED, spending=spending), host
             )
             reports.append(report)
-            if budget is not None:
-                budget = max(0.0, budget - report.billed_usd)
+            spending = spending.after(report.billed_usd)
         return steps.call(tabulate, reports)
 
-    if given.resume or given.retry:
+    if given.mode in (Mode.RESUME, Mode.RETRY):
         raise InputError("Variants cannot be resumed. Run them again: the finished model calls are replayed.")
     return run_flow(
         "backslide-variants",
         body,
-        direct=given.direct,
+        direct=given.execution.direct,
         run_name=suite.name,
-        store_root=store_root(given.store),
+        store_root=store_root(given.execution.store),
     )

@@ -3,7 +3,6 @@
 from typing import Any
 
 from backslide.calls.versions import Served
-from backslide.cases.select import Selection
 from backslide.flows.deployments import MODEL_CHANGED, MODEL_RETIRED, Job, resource_id
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.runtime.steps import Steps
@@ -39,7 +38,7 @@ def _check(steps: Steps, job: Job, store: Store) -> list[str]:
     suite = load_suite(job.suite)
     models = steps.call(find_models, suite, store)
     if models is None:
-        first = job.options(selection=Selection(smoke=True), samples=1, compare=False, trigger="schedule")
+        first = job.options(smoke=True, samples=1, compare=False, trigger="schedule")
         models = models_of(evaluate_with(steps, suite, first).views)
     watched = [model for model in models if can_check(model, suite)]
     checks = list(zip(watched, steps.map(check_model, watched, suite, store, width=1), strict=True))

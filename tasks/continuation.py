@@ -1,7 +1,7 @@
 """Building on an earlier run: resuming it, retrying its errors, deepening it or regrading its outputs."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -10,21 +10,21 @@ from backslide.baseline.snapshot import INLINE, Snapshot, files_of
 from backslide.cases.dataset import Dataset
 from backslide.errors import InputError
 from backslide.gate.evidence import Evidence
-from backslide.options import Options
+from backslide.options import Execution, Gating, Mode, Options, Spending
 from backslide.provenance.files import changed_files
 from backslide.provenance.functions import grader_fingerprint, source_fingerprint
+from backslide.states import RunStatus, Trigger
 from backslide.store.files import Store
-from backslide.store.runs import describe, newest_first
+from backslide.store.runs import StoredRun, describe, newest_first
 from backslide.store.views import Views
 from backslide.suite import Suite
-from backslide.tasks.compare.versions import MIXED
 from backslide.tasks.run import Run
 from backslide.tasks.sample.grading import Grading
 from backslide.tasks.sample.sampler import HELD
 from backslide.text.json import digest, fingerprint
 from backslide.text.phrases import listed
 
-_MAY_CHANGE = ("concurrency", "budget", "max_calls", "baseline", "threshold")
+Part = TypeVar("Part", Execution, Spending, Gating)
 
 
 def identity(run: Run) -> dict[str, Any]:
@@ -45,60 +45,88 @@ def identity(run: Run) -> dict[str, Any]:
     }
 
 
-def differences(run: Run, stored: dict[str, Any]) -> list[str]:
+def differences(run: Run, stored: StoredRun) -> list[str]:
     """What has changed since a stored run with the same selection. Empty if it is of the current code."""
-    found = changed_files(files_of(Views(run.store, [stored["run_id"]]), stored["run_id"]), run.suite.home)
+    found = changed_files(files_of(Views(run.store, [stored.run_id]), stored.run_id), run.suite.home)
     current = identity(run)
     names = {"cases_hash": "the cases", "graders_hash": "the graders", "task_hash": "the task"}
-    return found + [words for name, words in names.items() if current[name] != stored[name]]
+    return found + [words for name, words in names.items() if current[name] != getattr(stored, name)]
 
 
-def refuse_if_changed(run: Run, stored: dict[str, Any]) -> None:
+def refuse_if_changed(run: Run, stored: StoredRun) -> None:
     if changed := differences(run, stored):
         raise InputError(
-            f"Run {stored['run_id']} cannot be continued, because this has changed since: {listed(changed)}. "
+            f"Run {stored.run_id} cannot be continued, because this has changed since: {listed(changed)}. "
             "Old and new results must not mix. Start a new run: the model calls that still apply are replayed."
         )
 
 
-def options_from(store: Store, suite: Suite, given: Options) -> tuple[Options, dict[str, Any] | None]:
-    """The options to run with, and the stored run to build on, if any."""
-    if given.extend:
-        return given, describe(Views(store, [given.extend]), given.extend)
-    if not (given.resume or given.retry or given.failed):
-        return given, None
-    wanted = (
-        run
-        for run in newest_first(store, suite.name)
-        if (run["status"] not in ("complete", MIXED) if given.resume else run["status"] == "complete")
-        and (run["variant"] == given.variant or (given.resume and given.variant is None))
-    )
-    # A run of another machine may still be going there, or have results in its journal.
-    last = next((run for run in wanted if not given.resume or store.began_here(run["run_id"])), None)
-    if last is None:
-        kind = "unfinished" if given.resume else "complete"
-        here = " from this machine" if given.resume and store.bucket else ""
-        raise InputError(
-            f'The store at {store.name} has no {kind} run of "{suite.name}"{here}. Start a new run.'
-        )
-    if not (given.resume or given.retry):
-        query = "select case_id from case_metrics where passes < samples"
-        if not (ids := Views(store, [last["run_id"]]).column(query)):
-            raise InputError(f"No case failed in run {last['run_id']}, so --failed selects nothing.")
-        return replace(given, failed=False, selection=replace(given.selection, ids=tuple(ids))), None
-    options = Options.of(**last["options"])
-    if given.samples not in (None, options.samples) or (
-        given.selection.partial and given.selection != options.selection
+def options_from(store: Store, suite: Suite, given: Options) -> tuple[Options, StoredRun | None]:
+    """Give the options to run with, and the stored run whose samples are kept, if there is one."""
+    match given.mode:
+        case Mode.EXTEND:
+            return given, describe(Views(store, [str(given.source)]), str(given.source))
+        case Mode.FAILED:
+            failed = _failed_cases(store, _last_run(store, suite, given))
+            return replace(given, mode=Mode.NEW, selection=replace(given.selection, ids=failed)), None
+        case Mode.RESUME | Mode.RETRY:
+            last = _last_run(store, suite, given)
+            return _continued(last, given), last
+    return given, None
+
+
+def _last_run(store: Store, suite: Suite, given: Options) -> StoredRun:
+    """Find the newest run that can be resumed or, in the other modes, the newest complete one."""
+    resuming = given.mode == Mode.RESUME
+    for run in newest_first(store, suite.name):
+        if not resuming:
+            if run.status == RunStatus.COMPLETE and run.variant == given.variant:
+                return run
+        elif (
+            run.status not in (RunStatus.COMPLETE, RunStatus.MIXED)
+            and given.variant in (None, run.variant)
+            and store.began_here(run.run_id)  # Another machine's run may still be going there.
+        ):
+            return run
+    kind = "unfinished" if resuming else "complete"
+    here = " from this machine" if resuming and store.bucket else ""
+    raise InputError(f'The store at {store.name} has no {kind} run of "{suite.name}"{here}. Start a new run.')
+
+
+def _failed_cases(store: Store, run: StoredRun) -> tuple[str, ...]:
+    ids = Views(store, [run.run_id]).column("select case_id from case_metrics where passes < samples")
+    if not ids:
+        raise InputError(f"No case failed in run {run.run_id}, so --failed selects nothing.")
+    return tuple(ids)
+
+
+def _continued(last: StoredRun, given: Options) -> Options:
+    """Give the stored run's options, with the limits and the baseline that the caller names now."""
+    old, resuming = last.options, given.mode == Mode.RESUME
+    if given.samples not in (None, old.samples) or (
+        given.selection.partial and given.selection != old.selection
     ):
-        raise InputError(f"Run {last['run_id']} keeps its own samples and cases. Leave those options out.")
-    changed = {name: value for name in _MAY_CHANGE if (value := getattr(given, name)) is not None}
-    mode = {name: getattr(given, name) for name in ("store", "direct", "dask", "resume", "retry")}
-    # A resumed run keeps its options. A retry is a run of its own, which sends calls and has a verdict.
-    mode["offline"] = given.offline or (given.resume and options.offline)
-    # An unattended run may have stopped before its canary could vouch for the older recordings.
-    mode["fresh"] = options.fresh or (given.resume and options.trigger != "manual")
-    mode["compare"] = options.compare or given.retry
-    return replace(options, **mode, **changed, extend=None), last
+        raise InputError(f"Run {last.run_id} keeps its own samples and cases. Leave those options out.")
+    spending = replace(
+        _or_else(given.spending, old.spending, "budget", "max_calls"),
+        # A retry is a run of its own, which sends calls and has a verdict.
+        offline=given.spending.offline or (resuming and old.spending.offline),
+        # A scheduled run may have stopped before its canary had checked the older recordings.
+        fresh=given.spending.fresh or old.spending.fresh or (resuming and old.trigger != Trigger.MANUAL),
+    )
+    gating = _or_else(given.gating, old.gating, "baseline", "threshold")
+    return replace(
+        old,
+        mode=given.mode,
+        source=old.regraded,
+        execution=_or_else(given.execution, old.execution, "concurrency"),
+        spending=spending,
+        gating=replace(gating, compare=old.gating.compare or not resuming),
+    )
+
+
+def _or_else(given: Part, old: Part, *names: str) -> Part:
+    return replace(given, **{name: getattr(old, name) for name in names if getattr(given, name) is None})
 
 
 def resume(run: Run) -> None:
@@ -106,7 +134,7 @@ def resume(run: Run) -> None:
     for path in run.store.parts(run.run_id, "results"):
         if path.name.startswith(f"results-{HELD}"):
             run.store.rename(path, path.name.replace("results", "abandoned", 1))
-    if describe(run.views, run.run_id)["status"] != "stopped":
+    if describe(run.views, run.run_id).status != RunStatus.STOPPED:
         run.notes.append("The bill lacks any calls that were in flight when the run was interrupted.")
     run.continued = True
     run.spent_usd = (
@@ -118,7 +146,7 @@ def copy_results(run: Run, parent_id: str) -> None:
     """The parent's first samples become this run's, at no bill. A retry leaves out those with errors."""
     unbilled = pl.element().struct.with_fields(billed_usd=pl.lit(0.0), replayed=pl.lit(True))
     kept = (pl.col("phase") == "first") & (pl.col("sample") < run.samples)
-    if run.options.retry:
+    if run.options.mode == Mode.RETRY:
         kept &= pl.col("outcome").is_in(["pass", "fail", "ungraded"])
     for part in run.store.read_parts(parent_id, "results"):
         copied = part.filter(kept).with_columns(

@@ -47,7 +47,7 @@ class Run:
 
     @property
     def concurrency(self) -> int:
-        return self.options.concurrency or self.suite.concurrency
+        return self.options.execution.concurrency or self.suite.concurrency
 
     @cached_property
     def views(self) -> Views:

@@ -19,15 +19,15 @@ from backslide.cases.dataset import Dataset
 from backslide.cases.load import load_cases
 from backslide.cases.select import select
 from backslide.errors import InputError
-from backslide.options import Options
+from backslide.options import Mode, Options
 from backslide.provenance.files import UsedFiles, edited_since
 from backslide.provenance.git import Checkout, checkout, project_root
 from backslide.store.files import Store, new_id, now
 from backslide.store.journal import claim, recover
-from backslide.store.runs import exporting
+from backslide.store.runs import StoredRun, exporting
 from backslide.store.views import Views
 from backslide.suite import Suite
-from backslide.tasks import continuation as earlier
+from backslide.tasks import continuation
 from backslide.tasks.run import Run
 from backslide.tasks.sample.grading import Grading
 from backslide.text.json import to_text
@@ -37,21 +37,23 @@ from backslide.text.phrases import listed
 
 def stage(suite: Suite, options: Options, cleanup: ExitStack) -> Run:
     """Validate the cases and graders, and store them as the start of a run. `cleanup` ends its claim."""
-    store = Store(options.store, create=True)
+    store = Store(options.execution.store, create=True)
     cleanup.enter_context(exporting(store))
     recover(store)
-    options, parent = earlier.options_from(store, suite, options)
-    run = prepare(suite, options, store, parent["run_id"] if parent and options.resume else new_id())
+    options, parent = continuation.options_from(store, suite, options)
+    run = prepare(
+        suite, options, store, parent.run_id if parent and options.mode == Mode.RESUME else new_id()
+    )
     if parent:
-        earlier.refuse_if_changed(run, parent)
-        run.served_before = served_in(Views(store, [parent["run_id"]]).rows("from models"))
+        continuation.refuse_if_changed(run, parent)
+        run.served_before = served_in(Views(store, [parent.run_id]).rows("from models"))
     cleanup.enter_context(claim(store, run.run_id))
-    if options.resume:
-        earlier.resume(run)
+    if options.mode == Mode.RESUME:
+        continuation.resume(run)
         return run
     _write_cases(run)
     if parent:
-        earlier.copy_results(run, parent["run_id"])
+        continuation.copy_results(run, parent.run_id)
     _write_start(run, parent)
     return run
 
@@ -61,14 +63,18 @@ def prepare(suite: Suite, options: Options, store: Store, run_id: str) -> Run:
     dataset = load_dataset(suite)
     suite.gate.check_categories(dataset.frame["category"].unique())
     rows = select(dataset.frame, options.selection)
-    source = find_snapshot(store, options.regrade, suite.name) if options.regrade else None
+    source = find_snapshot(store, options.regraded, suite.name) if options.regraded else None
     if source:
-        source, rows = earlier.outputs_to_regrade(store, source, dataset, rows)
+        source, rows = continuation.outputs_to_regrade(store, source, dataset, rows)
     grading = Grading(suite.named_graders(), suite.judge_model)
     grading.validate(dataset, rows.to_list())
     if source and suite.sandbox:
-        earlier.refuse_to_regrade_unseen(source, grading)
-    gate = suite.gate if options.threshold is None else replace(suite.gate, threshold=options.threshold)
+        continuation.refuse_to_regrade_unseen(source, grading)
+    gate = (
+        suite.gate
+        if options.gating.threshold is None
+        else replace(suite.gate, threshold=options.gating.threshold)
+    )
     files = UsedFiles(suite.home, project_root(suite.home), [store.root, suite.baseline_file, *dataset.files])
     task = task_of(suite, options.variant)
     baseline = _baseline(suite, options, store)
@@ -91,10 +97,10 @@ def task_of(suite: Suite, variant: str | None) -> Callable[..., Any]:
 
 
 def _baseline(suite: Suite, options: Options, store: Store) -> Snapshot | None:
-    if not options.compare:
+    if not options.gating.compare:
         return None
-    if options.baseline:
-        return find_snapshot(store, options.baseline, suite.name)
+    if options.gating.baseline:
+        return find_snapshot(store, options.gating.baseline, suite.name)
     return read_snapshot(suite.baseline_file) if suite.baseline_file.exists() else None
 
 
@@ -112,7 +118,7 @@ def _write_cases(run: Run) -> None:
     run.store.write(run.run_id, "cases", frame)
 
 
-def _write_start(run: Run, parent: dict[str, Any] | None) -> None:
+def _write_start(run: Run, parent: StoredRun | None) -> None:
     suite, options = run.suite, run.options
     place = Checkout(run.source.git_commit) if run.source else checkout(suite.home)
     files = run.files.at_start(suite.opened)
@@ -124,24 +130,23 @@ def _write_start(run: Run, parent: dict[str, Any] | None) -> None:
         files = [file | {"hash": "unknown"} if file["path"] in stale else file for file in files]
     if run.source:
         files = [{"path": path, "hash": content} for path, content in run.source.files.items()]
-    if options.baseline and Path(options.baseline).is_file():
-        options = replace(options, baseline=str(Path(options.baseline).absolute()))
-    elif options.baseline and run.baseline:
-        options = replace(options, baseline=run.baseline.run_id)
+    keywords = options.keywords() | {"store": None, "samples": run.samples}
+    if (named := options.gating.baseline) and run.baseline:
+        keywords["baseline"] = str(Path(named).absolute()) if Path(named).is_file() else run.baseline.run_id
     # Regrading leaves out the cases that were edited since.
     thinned = run.source and len(run.rows) < len(select(run.dataset.frame, options.selection))
     start = {
-        **earlier.identity(run),
+        **continuation.identity(run),
         "suite": suite.name,
         "suite_file": suite.file and os.fspath(suite.file),
         "trigger": options.trigger,
         "variant": options.variant,
-        "parent_run_id": parent["run_id"] if parent else run.source and run.source.run_id,
+        "parent_run_id": parent.run_id if parent else run.source and run.source.run_id,
         "git_commit": place.commit,
         "git_dirty": place.dirty,
         "backslide_version": __version__,
         "gate": to_text(asdict(run.gate)),
-        "options": to_text(asdict(replace(options, store=None, samples=run.samples))),
+        "options": to_text(keywords),
         "is_full": not (options.selection.partial or thinned),
         "with_holdout": options.selection.holdout,
         "started_at": now(),

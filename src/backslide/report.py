@@ -11,7 +11,7 @@ import orjson
 from backslide.baseline.snapshot import Snapshot, snapshot_of
 from backslide.errors import InputError
 from backslide.store.files import Store
-from backslide.store.runs import describe
+from backslide.store.runs import StoredRun, describe
 from backslide.store.views import Views
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Report:
 
     @property
     def status(self) -> str:
-        return str(self._run["status"])
+        return str(self._run.status)
 
     @property
     def exit_code(self) -> int:
@@ -130,7 +130,7 @@ class Report:
         return f"<Report {self.run_id}: {self.verdict}>"
 
     @cached_property
-    def _run(self) -> dict[str, Any]:
+    def _run(self) -> StoredRun:
         return describe(self.views, self.run_id)
 
     @cached_property
@@ -160,20 +160,20 @@ class Report:
             row["status"] = paired.get(row["category"], {}).get("status")
         errored = any(total[name] for name in ("task_errors", "provider_errors", "grader_errors", "ungraded"))
         return {
-            **{name: run[name] for name in _RUN},
+            **{name: getattr(run, name) for name in _RUN},
             "verdict": self.verdict,
             "baseline_run_id": comparison.get("baseline_run_id"),
-            "started_at": run["started_at"].isoformat(timespec="seconds") + "Z",
-            "samples_per_case": run["samples_per_case"],
-            "direct": run["options"]["direct"],
+            "started_at": run.started_at.isoformat(timespec="seconds") + "Z",
+            "samples_per_case": run.samples_per_case,
+            "direct": run.options.execution.direct,
             **total,
             "second_look_samples": extra["second_look_samples"],
             "categories": categories,
             "findings": [finding for finding in findings if finding["status"] != "ok"],
             "flips": rows(_FLIPS) if any(row["worse"] or row["better"] for row in paired.values()) else [],
             "unpaired": rows(_UNPAIRED) if any(change["kind"] == "cases" for change in changes) else [],
-            "holdout": next(iter(rows(_HOLDOUT)), None) if run["with_holdout"] else None,
-            "errors": [row for row in rows(_ERRORS) if row["message"] != run["message"]] if errored else [],
+            "holdout": next(iter(rows(_HOLDOUT)), None) if run.with_holdout else None,
+            "errors": [row for row in rows(_ERRORS) if row["message"] != run.message] if errored else [],
             **found,
             "changes": changes,
             "judges": details.get("judges", []),

@@ -98,7 +98,7 @@ class Suite:
         return sorted(named.values(), key=lambda grader: grader.model is not None)
 
     def run(self, *, store: str | os.PathLike[str] | None = None, **options: Any) -> Report:
-        """Run the suite and compare it with its baseline. The keywords are the fields of `Options`."""
+        """Run the suite and compare it with its baseline. docs/suites.md lists the keywords."""
         from backslide.flows.evaluate import evaluate
 
         return evaluate(self, Options.of(store=store, **options))

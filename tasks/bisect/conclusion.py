@@ -68,15 +68,15 @@ def blame_no_commit(
         )
     passes = f"The bad commit does no worse than the good one. {seen}"
     repository, blocked = question.repository, question.blocked
-    used = files_of(Views(question.today.store, [blocked["run_id"]]), blocked["run_id"]) if blocked else {}
+    used = files_of(Views(question.today.store, [blocked.run_id]), blocked.run_id) if blocked else {}
     if blocked and repository.holds(question.bad, used, question.today.suite.home):
-        return "provider", f"{passes} Run {blocked['run_id']} was blocked on the same code. {outside}"
+        return "provider", f"{passes} Run {blocked.run_id} was blocked on the same code. {outside}"
     if question.bad == repository.commit("HEAD") and (edited := repository.edited()):
         return "uncommitted", f"{passes} Look at the changes that are not committed: {listed(edited)}."
     if blocked:
         return (
             "inconclusive",
-            f"{passes} Run {blocked['run_id']} was blocked on other code. Name it with --bad.",
+            f"{passes} Run {blocked.run_id} was blocked on other code. Name it with --bad.",
         )
     return "provider", f"{passes} If it failed before, no commit of this range did that. {outside}"
 

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from backslide.baseline.snapshot import Snapshot
-from backslide.cases.select import Selection, select
+from backslide.cases.select import select
 from backslide.errors import InputError
-from backslide.options import Options
+from backslide.options import Options, Selection
 from backslide.provenance.git import project_root
 from backslide.report import Report
 from backslide.store.files import Store
-from backslide.store.runs import newest_first
+from backslide.store.runs import StoredRun, newest_first
 from backslide.suite import Suite
 from backslide.tasks.bisect.git import Repository
 from backslide.tasks.run import Run
@@ -41,7 +40,7 @@ class Question:
     bad: str
     category: str | None
     good_is_baseline: bool
-    blocked: dict[str, Any] | None  # The latest run that was blocked.
+    blocked: StoredRun | None  # The latest run that was blocked.
     notes: list[str]
 
     @property
@@ -56,12 +55,12 @@ def frame_question(suite: Suite, request: Request) -> Question:
     repository = Repository(project_root(suite.home))
     if not (repository.root / ".git").exists():
         raise InputError(f"{suite.home} is not in a git repository, so there are no commits to search.")
-    options = Options(store=request.store, budget=request.budget)
+    options = Options.of(store=request.store, budget=request.budget)
     bad = _commit(repository, "--bad", request.bad)
     today = prepare(suite, options, Store(request.store, create=True), "bisect")
     notes: list[str] = []
     runs = newest_first(today.store, suite.name)
-    blocked = next((run for run in runs if run["verdict"] == "regression" and not run["variant"]), None)
+    blocked = next((run for run in runs if run.verdict == "regression" and not run.variant), None)
     category, selection = _what_broke(today, request, blocked, bad, notes)
     today.rows = select(today.dataset.frame, selection)
     if request.good is None:
@@ -85,7 +84,7 @@ def frame_question(suite: Suite, request: Request) -> Question:
 
 
 def _what_broke(
-    today: Run, request: Request, blocked: dict[str, Any] | None, bad: str, notes: list[str]
+    today: Run, request: Request, blocked: StoredRun | None, bad: str, notes: list[str]
 ) -> tuple[str | None, Selection]:
     if request.case is not None:
         return None, Selection(ids=(request.case,))
@@ -95,9 +94,9 @@ def _what_broke(
             f'No stored run of "{today.suite.name}" was blocked. Say what broke with --category or --case, '
             "or make a run first with `backslide run`."
         )
-    if blocked is None or (category is not None and blocked["git_commit"] != bad):
+    if blocked is None or (category is not None and blocked.git_commit != bad):
         return category, Selection(categories=(str(category),))
-    summary = Report(today.store, blocked["run_id"]).to_dict()
+    summary = Report(today.store, blocked.run_id).to_dict()
     visible = today.dataset.frame.filter(holdout=False)
     category_of = dict(visible.select("case_id", "category").rows())
     # Flips come with the largest drop first.
@@ -107,7 +106,7 @@ def _what_broke(
     if category is None:
         if not worse:
             raise InputError(
-                f"Run {blocked['run_id']} was blocked, but no visible case passed less often than in its "
+                f"Run {blocked.run_id} was blocked, but no visible case passed less often than in its "
                 "baseline. Bisect follows pass rates: name a --category or a --case."
             )
         regressed = {row["category"] for row in summary["categories"] if row["regressed"]}
@@ -117,7 +116,7 @@ def _what_broke(
         if others:
             notes.append(f"Also blocked: {listed(others)}. Search for each with --category.")
     ids = tuple(case for case in worse if category in (None, category_of[case]))
-    if category is None or (ids and blocked["git_commit"] == bad):
+    if category is None or (ids and blocked.git_commit == bad):
         return category, Selection(ids=ids)
     return category, Selection(categories=(category,))
 

@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from backslide.calls.budget import Budget
-from backslide.options import Options
+from backslide.options import UNGATED, Options
 from backslide.store.files import Store, new_id
 from backslide.tasks.bisect.suite import suite_at
 from backslide.tasks.sample.attempt import Job
@@ -78,7 +78,7 @@ def main(target: str, worktree: str, store: str) -> None:
         answers.flush()
 
     try:
-        run = prepare(suite_at(target, Path(worktree)), Options(compare=False), Store(store), new_id())
+        run = prepare(suite_at(target, Path(worktree)), Options(gating=UNGATED), Store(store), new_id())
     except (Exception, SystemExit) as error:
         return answer({"error": f"it does not load: {describe_error(error)}"})
     with Probe(run) as probe:

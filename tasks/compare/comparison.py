@@ -22,6 +22,7 @@ from backslide.gate.decide import decide
 from backslide.gate.decision import Decision, Finding
 from backslide.gate.evidence import Draw, Evidence
 from backslide.gate.settings import Gate
+from backslide.options import Selection
 from backslide.report import Report
 from backslide.store.files import Store, new_id, now
 from backslide.store.runs import describe, find_run
@@ -40,7 +41,7 @@ class Comparison:
     run: Snapshot
     baseline: Snapshot | None
     gate: Gate
-    selection: dict[str, Any]
+    selection: Selection
     doubts: list[Finding] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
 
@@ -120,7 +121,7 @@ class Comparison:
                 )
             ]
         # A smoke run sees every removed case but few of the others, so those that it left out count as kept.
-        left_out = self.run.cases.filter(~pl.col("selected"), pl.lit(self.selection["smoke"]))
+        left_out = self.run.cases.filter(~pl.col("selected"), pl.lit(self.selection.smoke))
         return thin_categories(pairs, baseline.cases.join(left_out, on="case_id", how="semi")["category"])
 
 
@@ -131,10 +132,10 @@ def compare_stored(store: Store, baseline_name: str, run_name: str) -> Report:
     views = Views(store, [run_id, *baseline.cases["run_id"].unique()])
     run = describe(views, run_id)
     comparison = Comparison(
-        views, snapshot_of(views, run_id), baseline, Gate(**run["gate"]), run["options"]["selection"]
+        views, snapshot_of(views, run_id), baseline, Gate(**run.gate), run.options.selection
     )
-    if run["status"] != "complete":
-        comparison.doubts.append(unfinished(run["message"]))
+    if run.status != "complete":
+        comparison.doubts.append(unfinished(run.message))
     own = views.rows(
         "select baseline_run_id, second_look, (details::json ->> 'alpha')::double as alpha, "
         "(details::json ->> 'random_code')::boolean as random_code, "

@@ -33,10 +33,10 @@ def judges_changed(run: Run, snapshot: Snapshot) -> bool:
 
 def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
     """Test the run against its baseline, with a second look where a drop is suspicious."""
-    gate = run.gate if run.options.compare else replace(run.gate, threshold=None)
-    comparison = Comparison(run.views, snapshot, run.baseline, gate, asdict(run.options.selection))
+    gate = run.gate if run.options.gating.compare else replace(run.gate, threshold=None)
+    comparison = Comparison(run.views, snapshot, run.baseline, gate, run.options.selection)
     comparison.details["not_regraded"] = run.not_regraded
-    if run.options.compare and not run.baseline and gate.threshold is None and _in_ci():
+    if run.options.gating.compare and not run.baseline and gate.threshold is None and _in_ci():
         message = (
             "There is neither a baseline nor a threshold, so nothing could fail this build. "
             f"Accept a run and commit {run.suite.baseline_file.name}, or give --threshold."

@@ -231,7 +231,7 @@ class Dispatcher(Sampler):
                 self.meter.stop(stopped)
 
     def _order(self, key: int, sender: str) -> Order:
-        shard, options = self._shards[key], self.run.options
+        shard, options = self._shards[key], self.run.options.spending
         wanted = key in self._running and not (self.stopped or self._closed.is_set())
         jobs = list(shard.left.values()) if wanted else []
         self._end_turn(shard, lost=bool(jobs))

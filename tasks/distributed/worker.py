@@ -22,7 +22,7 @@ from backslide.calls.budget import Budget
 from backslide.calls.meter import Meter
 from backslide.calls.recordings import Recording, Recordings
 from backslide.errors import InputError
-from backslide.options import Options
+from backslide.options import UNGATED, Execution, Mode, Options
 from backslide.provenance.files import file_hash
 from backslide.provenance.git import project_root
 from backslide.store.files import Store
@@ -56,15 +56,8 @@ class Brief:
         suite, given = run.suite, run.options
         assert suite.file
         paths = (os.path.relpath(suite.file), os.path.relpath(suite.file, project_root(suite.home)))
-        options = Options(
-            samples=run.samples,
-            concurrency=run.concurrency,
-            selection=given.selection,
-            variant=given.variant,
-            fresh=given.fresh,
-            offline=given.offline,
-            compare=False,
-        )
+        execution = Execution(concurrency=run.concurrency)
+        options = replace(given, mode=Mode.NEW, samples=run.samples, execution=execution, gating=UNGATED)
         settings = {name: getattr(suite, name) for name in _SETTINGS}
         return cls(
             run.run_id, suite.name, (*paths, str(suite.file)), file_hash(suite.file), settings, options

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from backslide.calls.recordings import DAY_S, Recordings
-from backslide.cases.select import Selection, select
+from backslide.cases.select import select
 from backslide.gate.evidence import SCORED
 from backslide.gate.exact import Counts, count_p
-from backslide.options import Options
+from backslide.options import UNGATED, Options, Selection, Spending
 from backslide.reports.wording import p_value
 from backslide.store.views import quote
 from backslide.tasks.run import Run
@@ -66,8 +66,8 @@ def replay_canary(run: Run, canary: pl.DataFrame) -> pl.DataFrame:
     options = Options(
         selection=Selection(ids=tuple(canary["case_id"]), holdout=True),
         samples=run.samples,
-        offline=True,
-        compare=False,
+        spending=Spending(offline=True),
+        gating=UNGATED,
     )
     with rehearsal(run.suite, options, run.store) as replayed:
         return _answers(replayed)

@@ -11,8 +11,7 @@ from filelock import Timeout
 
 from backslide.calls.protocols.endpoints import endpoint_of, serves_bare_model
 from backslide.calls.versions import Served, check_version
-from backslide.cases.select import Selection
-from backslide.options import Options
+from backslide.options import UNGATED, Options, Selection
 from backslide.store.files import Store
 from backslide.store.runs import complete_runs
 from backslide.store.views import Views
@@ -56,8 +55,8 @@ def find_models(suite: Suite, store: Store) -> list[Model] | None:
     """Those of the last full run, or else of the last run that finished. None if there is no such run."""
     finished = []
     for run in islice(complete_runs(store, suite.name), _RUNS_SEARCHED):
-        finished.append(run["run_id"])
-        if run["is_full"]:
+        finished.append(run.run_id)
+        if run.is_full:
             return models_of(Views(store, finished[-1:]))
     return models_of(Views(store, finished)) if finished else None
 
@@ -78,7 +77,7 @@ def check_model(model: Model, suite: Suite, store: Store) -> Served:
     served = check_version(model.endpoint, model.model, model.params, suite.models)
     if served.status != "refused":
         return served
-    options = Options(selection=Selection(ids=(model.case_id,), holdout=True), samples=1, compare=False)
+    options = Options(selection=Selection(ids=(model.case_id,), holdout=True), samples=1, gating=UNGATED)
     with rehearsal(suite, options, store) as run:
         seen = [other.versions for other in models_of(run.views) if other.key == model.key and other.versions]
     return Served("ok", seen[0][0], None, served.call) if seen else served

@@ -6,7 +6,8 @@ import pytest
 from backslide import Case, InputError
 from backslide.cases.holdout import freeze
 from backslide.cases.load import load_cases
-from backslide.cases.select import Selection, select
+from backslide.cases.select import select
+from backslide.options import Selection
 
 
 def chosen(cases, tmp_path, **selection):

@@ -107,7 +107,7 @@ def test_workers_share_the_work_the_concurrency_and_the_recordings(cluster, writ
     address = cluster.deploy(write(cases=20))
     from backslide.flows.evaluate import evaluate
 
-    options = Options(direct=True, dask=address)
+    options = Options.of(direct=True, dask=address)
     report = evaluate(load_suite("suite.py"), options, Host(progress=lambda *state: seen.append(state)))
     assert (report.verdict, report.to_dict()["pass_rate"], len(provider.calls)) == ("pass", 1, 60)
     assert sql(ONCE.format(report.run_id)) == [{"stored": 60, "different": 60}]

@@ -1,13 +1,13 @@
 """From what a user names to a snapshot."""
 
 from pathlib import Path
-from typing import Any
 
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.snapshot import Snapshot, snapshot_of
 from backslide.errors import InputError
+from backslide.states import RunStatus
 from backslide.store.files import Store
-from backslide.store.runs import describe, find_run
+from backslide.store.runs import StoredRun, describe, find_run
 from backslide.store.views import Views
 
 
@@ -23,8 +23,8 @@ def find_snapshot(store: Store, name: str, suite: str | None = None) -> Snapshot
     return snapshot_of(views, run_id)
 
 
-def require_complete(run: dict[str, Any]) -> None:
-    if run["status"] != "complete":
+def require_complete(run: StoredRun) -> None:
+    if run.status != RunStatus.COMPLETE:
         raise InputError(
-            f"Run {run['run_id']} is {run['status']}, so it cannot be a baseline. Finish it with --resume."
+            f"Run {run.run_id} is {run.status}, so it cannot be a baseline. Finish it with --resume."
         )

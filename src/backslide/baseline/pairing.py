@@ -1,13 +1,13 @@
 """Lining a run up with its baseline: which cases and graders can be compared."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import polars as pl
 
 from backslide.baseline.snapshot import INLINE, Snapshot, hidden_id
 from backslide.gate.decision import Finding
 from backslide.gate.evidence import SCORED, Evidence
+from backslide.options import Selection
 
 MIN_PAIRED = 0.9
 
@@ -87,7 +87,7 @@ def with_ids_of(baseline: Snapshot, cases: pl.DataFrame) -> Snapshot:
     return replace(baseline, cases=baseline.cases.with_columns(real), evidence=evidence)
 
 
-def pair(baseline: Snapshot | None, run: Snapshot, selection: dict[str, Any]) -> pl.DataFrame:
+def pair(baseline: Snapshot | None, run: Snapshot, selection: Selection) -> pl.DataFrame:
     """The run's cases and the baseline's removed ones, each with its `pairing` and `baseline_category`."""
     cases = run.cases.select("case_id", "category", "case_hash", "holdout", "must_pass", "bug", "selected")
     if baseline is None:
@@ -98,10 +98,10 @@ def pair(baseline: Snapshot | None, run: Snapshot, selection: dict[str, Any]) ->
         "case_id", baseline_category="category", baseline_hash="case_hash", baseline_holdout="holdout"
     )
     # A case that is gone counts only if the run's selection would have taken it.
-    missed = pl.col("selected").is_null() & pl.lit(not (selection["ids"] or selection["difficulties"]))
-    if selection["categories"]:
-        missed &= pl.col("baseline_category").is_in(selection["categories"])
-    if not selection["holdout"]:
+    missed = pl.col("selected").is_null() & pl.lit(not (selection.ids or selection.difficulties))
+    if selection.categories:
+        missed &= pl.col("baseline_category").is_in(selection.categories)
+    if not selection.holdout:
         missed &= ~pl.col("baseline_holdout")
     return (
         cases.join(before, on="case_id", how="full", coalesce=True)

@@ -61,11 +61,11 @@ def snapshot_of(views: Views, run_id: str) -> Snapshot:
         cases = cases.drop("calls").join(_sketches(views, run_id), on="case_id", how="left")
     return Snapshot(
         run_id,
-        run["suite"],
-        run["git_commit"],
-        run["graders"],
+        run.suite,
+        run.git_commit,
+        run.graders,
         models,
-        run["gate"],
+        run.gate,
         files_of(views, run_id),
         cases,
         evidence_of(views, run_id),

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from backslide.errors import InputError
+from backslide.options import Selection
 from backslide.text.json import digest
 
 if TYPE_CHECKING:
@@ -14,27 +14,6 @@ if TYPE_CHECKING:
 
 SMOKE_LEAST, SMOKE_MOST = 30, 60
 _SMOKE_A_CATEGORY = 5
-
-
-@dataclass(frozen=True, slots=True)
-class Selection:
-    """A case must match each filter that is given. `smoke` then thins out what matched."""
-
-    smoke: bool = False
-    categories: tuple[str, ...] = ()
-    difficulties: tuple[str, ...] = ()
-    ids: tuple[str, ...] = ()
-    holdout: bool = False
-
-    def __post_init__(self) -> None:
-        for name in ("categories", "difficulties", "ids"):
-            given = getattr(self, name)
-            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given or ()))
-
-    @property
-    def partial(self) -> bool:
-        """Whether it may leave out cases other than the hold-out."""
-        return bool(self.smoke or self.categories or self.difficulties or self.ids)
 
 
 def select(frame: pl.DataFrame, selection: Selection) -> pl.Series:

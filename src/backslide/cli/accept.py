@@ -5,7 +5,7 @@ import os
 from backslide.cli.output import Direct, Json, Names, StoreDir, SuiteFile, emit, say
 from backslide.cli.run import run_with_progress
 from backslide.errors import InputError
-from backslide.options import Options
+from backslide.options import UNGATED, Execution, Mode, Options
 from backslide.text.phrases import plural
 
 
@@ -40,11 +40,11 @@ def accept(
 
     loaded, opened = load_suite(suite), open_store(store)
     chosen = baselines.run_to_accept(loaded, opened, run, case)
-    run_id = chosen["run_id"]
-    if samples is not None and samples != chosen["samples_per_case"]:
-        selection = Options.of(**chosen["options"]).selection
+    run_id = chosen.run_id
+    if samples is not None and samples != chosen.samples_per_case:
+        execution, selection = Execution(store, direct), chosen.options.selection
         options = Options(
-            store=store, samples=samples, selection=selection, direct=direct, extend=run_id, compare=False
+            Mode.EXTEND, run_id, samples, selection=selection, execution=execution, gating=UNGATED
         )
         deeper = run_with_progress(loaded, options)
         if deeper.status != "complete":
@@ -54,7 +54,7 @@ def accept(
         result = baselines.accept_cases(loaded, opened, run_id, case, reason)
     else:
         result = baselines.accept(loaded, opened, run_id, reason=reason, shrink=samples is not None)
-    if chosen["verdict"] == "regression" and not case:
+    if chosen.verdict == "regression" and not case:
         result.notes.append("That run was blocked as a regression, so this lowers the baseline.")
     if json:
         emit(result)

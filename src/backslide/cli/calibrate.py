@@ -43,7 +43,7 @@ def calibrate(
     from backslide.reports.progress import progress
     from backslide.suite_file import load_suite
 
-    options = Options(store=store, concurrency=concurrency, budget=budget, fresh=fresh, direct=direct)
+    options = Options.of(store=store, concurrency=concurrency, budget=budget, fresh=fresh, direct=direct)
     rivals = load_suite(compare) if compare else None
     loaded = load_suite(suite)
     with progress() as update:

@@ -167,7 +167,7 @@ def add(
         found = bugs.from_text(input, inputs)
     found = bugs.described(found, id=id, category=category, expected=expected, expect=expect, note=note)
     bug = bugs.prepare_bug(loaded, found, to)
-    report = run_with_progress(bug.trial, Options(store=store, direct=True, compare=False))
+    report = run_with_progress(bug.trial, Options.of(store=store, direct=True, compare=False))
     result = bugs.add_if_failing(loaded, bug, report.views, report.run_id, force=force)
     _print(result, wording.addition_lines(result), json)
     return 0 if result.added else COULD_NOT_TELL if result.result == "unknown" else BAD_INPUT

@@ -12,7 +12,7 @@ from backslide.cli import COULD_NOT_TELL
 from backslide.cli.output import Direct, Json, StoreDir, emit
 from backslide.cli.run import run_with_progress
 from backslide.errors import InputError
-from backslide.options import Options
+from backslide.options import UNGATED, Options
 
 
 def demo(
@@ -54,7 +54,7 @@ def demo(
         )
     if concurrency is None and not model:
         concurrency = 1  # In order, so that each sample gets the same recording on every run.
-    options = Options(store=store, samples=samples, concurrency=concurrency, direct=direct)
+    options = Options.of(store=store, samples=samples, concurrency=concurrency, direct=direct)
     console = new_console(quiet=json)
     story = Story(console)
 
@@ -69,7 +69,7 @@ def demo(
 
         story.step("1. Run the suite, and accept the run as the baseline")
         suite = load_suite(folder / "suite.py")
-        first = report = run_with_progress(suite, replace(options, compare=False))
+        first = report = run_with_progress(suite, replace(options, gating=UNGATED))
         diff = []
         if first.verdict == "pass" and first.to_dict()["pass_rate"]:
             story.baseline(first.to_dict(), accept(suite, first.store, first.run_id).file)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from backslide.cases.select import Selection
 from backslide.cli.output import (
     Direct,
     Flag,
@@ -96,13 +95,17 @@ def run(
 
     if outputs:
         outputs.check()
-    options = Options(
+    options = Options.of(
         store=store,
         baseline=baseline,
         samples=samples,
         concurrency=concurrency,
         threshold=threshold,
-        selection=Selection(smoke, category, difficulty, case, holdout),
+        smoke=smoke,
+        categories=category,
+        difficulties=difficulty,
+        ids=case,
+        holdout=holdout,
         failed=failed,
         variant=variant,
         direct=direct,

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from backslide.baseline.file import BaselineFile
 from backslide.baseline.find import require_complete
@@ -12,9 +11,9 @@ from backslide.baseline.lines import Line, lines_of
 from backslide.baseline.pairing import GraderChanges
 from backslide.baseline.snapshot import Snapshot, hidden_id, snapshot_of
 from backslide.errors import InputError
-from backslide.options import Options
+from backslide.options import UNGATED, Options
 from backslide.store.files import Store
-from backslide.store.runs import complete_runs, describe, find_run
+from backslide.store.runs import StoredRun, complete_runs, describe, find_run
 from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks.continuation import differences
@@ -33,22 +32,22 @@ class Accepted:
     notes: list[str] = field(default_factory=list)
 
 
-def run_to_accept(suite: Suite, store: Store, name: str | None, cases: Sequence[str] = ()) -> dict[str, Any]:
+def run_to_accept(suite: Suite, store: Store, name: str | None, cases: Sequence[str] = ()) -> StoredRun:
     """The named run, or else the latest complete run of the current code. It must be full, or have run `cases`."""
     if name:
         run_id = find_run(store, name, suite.name)
         run = describe(Views(store, [run_id]), run_id)
-        if run["suite"] != suite.name:
-            raise InputError(f'Run {run_id} is of the suite "{run["suite"]}", not of "{suite.name}".')
+        if run.suite != suite.name:
+            raise InputError(f'Run {run_id} is of the suite "{run.suite}", not of "{suite.name}".')
         require_complete(run)
         return run
     usable = complete_runs(store, suite.name, full=not cases)
     why, prepared = "", {}
     for run in islice(usable, _RUNS_TRIED):
-        selection = Options.of(**run["options"]).selection
+        selection = run.options.selection
         try:
             if selection not in prepared:
-                prepared[selection] = prepare(suite, Options(selection=selection, compare=False), store, "")
+                prepared[selection] = prepare(suite, Options(selection=selection, gating=UNGATED), store, "")
         except InputError:
             if not selection.partial:
                 raise
@@ -58,7 +57,7 @@ def run_to_accept(suite: Suite, store: Store, name: str | None, cases: Sequence[
             continue
         if not (changed := differences(prepared[selection], run)):
             return run
-        why = why or f" Changed since run {run['run_id']}: {listed(changed)}."
+        why = why or f" Changed since run {run.run_id}: {listed(changed)}."
     raise InputError(
         f"There is no complete, full run of the current code.{why} Make one with `backslide run`."
     )
@@ -76,7 +75,7 @@ def accept(
     result = Accepted(path, run_id, len(lines), min(len(line["outcomes"]) for line in lines.values()))
     if path.exists():
         lines = _over(BaselineFile.read(path), snapshot, lines, result, shrink)
-    elif not run["is_full"]:
+    elif not run.is_full:
         raise InputError(f"Run {run_id} covers only some of the cases. The first baseline needs a full run.")
     if reason:
         result.notes.append("The reason is kept in the file.")
@@ -121,7 +120,7 @@ def accept_cases(
 
 def _read_run(
     suite: Suite, store: Store, run_id: str, case_ids: Sequence[str] = ()
-) -> tuple[dict[str, Any], Snapshot, dict[str, Line]]:
+) -> tuple[StoredRun, Snapshot, dict[str, Line]]:
     views = Views(store, [run_id])
     if case_ids:
         unscored = set(views.column("select case_id from raw.case_metrics where scored = 0"))

@@ -12,7 +12,7 @@ from backslide.case import Case
 from backslide.cases.problems import shown
 from backslide.errors import InputError
 from backslide.graders.reading import as_text, fold
-from backslide.options import Options
+from backslide.options import UNGATED, Options
 from backslide.suite import Suite
 from backslide.tasks.stage import load_dataset
 
@@ -70,5 +70,5 @@ def answered_by(suite: Suite, answers: dict[str, Any], options: Options) -> tupl
     selection = replace(options.selection, ids=() if everyone else tuple(answers))
     return (
         replace(suite, variants=variants, sandbox=answering, task_version=None),
-        replace(options, variant=VARIANT, samples=1, selection=selection, compare=False),
+        replace(options, variant=VARIANT, samples=1, selection=selection, gating=UNGATED),
     )

@@ -117,7 +117,7 @@ def _training_texts(path: Path) -> Iterator[str]:
 
 
 def _recent_runs(store: Store, suite: str | None) -> list[str]:
-    return [run["run_id"] for run in islice(complete_runs(store, suite), _RECENT_RUNS)]
+    return [run.run_id for run in islice(complete_runs(store, suite), _RECENT_RUNS)]
 
 
 def _prompts(views: Views, frame: pl.DataFrame) -> Iterable[tuple[int | None, object, list[str]]]:

@@ -15,13 +15,13 @@ from backslide.calls.prices import cost_of
 from backslide.calls.protocols.endpoints import endpoint_of
 from backslide.calls.protocols.reply import Tokens
 from backslide.calls.record import Call
-from backslide.options import Host, Options
+from backslide.options import Host, Mode, Options
 from backslide.reports.wording import dollars
 from backslide.store.files import Store, new_id
 from backslide.store.runs import newest_first
 from backslide.store.views import Views
 from backslide.suite import Suite
-from backslide.tasks import continuation as earlier
+from backslide.tasks import continuation
 from backslide.tasks.run import Run
 from backslide.tasks.sample.sampler import Sampler
 from backslide.tasks.stage import prepare
@@ -120,11 +120,13 @@ class Estimate:
 
 def estimate(suite: Suite, options: Options, host: Host | None = None) -> Estimate:
     """What `evaluate` would bill with these options, before any second look. It stores no run."""
-    store = Store(options.store, create=True)
-    options, parent = earlier.options_from(store, suite, options)
-    run = prepare(suite, options, store, parent["run_id"] if parent and options.resume else new_id())
+    store = Store(options.execution.store, create=True)
+    options, parent = continuation.options_from(store, suite, options)
+    run = prepare(
+        suite, options, store, parent.run_id if parent and options.mode == Mode.RESUME else new_id()
+    )
     if parent:
-        earlier.refuse_if_changed(run, parent)
+        continuation.refuse_if_changed(run, parent)
     with _Rehearsal(run, host) as rehearsal:
         for shard in run.shards():
             rehearsal.draw_shard(shard)
@@ -229,8 +231,8 @@ def _history(run: Run) -> dict[tuple[str | None, str], list[Step]]:
     """From the newest of the suite's last runs that made calls, by case and caller."""
     history: dict[tuple[str | None, str], list[Step]] = defaultdict(list)
     for past in islice(newest_first(run.store, run.suite.name), 20):
-        if past["variant"] == run.options.variant:
-            for row in Views(run.store, [past["run_id"]]).rows(_HISTORY):
+        if past.variant == run.options.variant:
+            for row in Views(run.store, [past.run_id]).rows(_HISTORY):
                 history[row.pop("case_id"), row.pop("caller")].append(Step(**row))
             if history:
                 break

@@ -9,7 +9,7 @@ from typing import Any
 from backslide.baseline.snapshot import files_of
 from backslide.calls.recordings import Recordings
 from backslide.store.files import Store
-from backslide.store.runs import newest_first
+from backslide.store.runs import StoredRun, newest_first
 from backslide.store.views import Views
 
 RECENT_RUNS = 10
@@ -67,9 +67,9 @@ def inspect_cache(store: Store) -> dict[str, Any]:
     with closing(Recordings(store.cache)) as recordings:
         models = recordings.summary()
     runs = list(islice(newest_first(store), RECENT_RUNS))
-    hits = Views(store, [run["run_id"] for run in runs]).rows(_HITS)
+    hits = Views(store, [run.run_id for run in runs]).rows(_HITS)
     calls = sum(run["calls"] for run in hits)
-    newest = {run["suite"]: run for run in reversed(runs)}
+    newest = {run.suite: run for run in reversed(runs)}
     return {
         "path": os.fspath(store.cache),
         "bytes": recordings.size(),
@@ -87,22 +87,22 @@ def prune_cache(store: Store, unused_days: float) -> int:
         return recordings.prune(unused_days)
 
 
-def _misses(store: Store, run: dict[str, Any], runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _misses(store: Store, run: StoredRun, runs: list[StoredRun]) -> list[dict[str, Any]]:
     """Only runs of the same code are compared, since an edit is meant to change requests."""
 
-    def code(other: dict[str, Any]) -> object:
-        identity = [other[name] for name in ("suite", "variant", "task_hash", "graders_hash")]
-        return identity, files_of(Views(store, [other["run_id"]]), other["run_id"])
+    def code(other: StoredRun) -> object:
+        identity = other.suite, other.variant, other.task_hash, other.graders_hash
+        return identity, files_of(Views(store, [other.run_id]), other.run_id)
 
     wanted = code(run)
-    views = Views(store, [other["run_id"] for other in runs if code(other) == wanted])
-    found = views.rows(_NOT_KEPT, run["run_id"])
+    views = Views(store, [other.run_id for other in runs if code(other) == wanted])
+    found = views.rows(_NOT_KEPT, run.run_id)
     for row in views.rows(_VARYING):
         parts = zip(("prompt", "tools", "parameters"), *row.pop("pair"), strict=True)
         part, one, other = next((each for each in parts if each[1] != each[2]), ("attachment", "", ""))
         reason = f"the {part} changed, though the code and the case did not"
         found.append(row | {"reason": reason, "part": part, "varies": _varying_part(one or "", other or "")})
-    return [{"suite": run["suite"], **row} for row in found]
+    return [{"suite": run.suite, **row} for row in found]
 
 
 def _varying_part(one: str, other: str) -> list[str]:

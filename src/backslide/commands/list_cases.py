@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from backslide.case import Case
 from backslide.cases.load import Dataset
-from backslide.store.holdout_looks import record_peek
+from backslide.store.holdout_looks import record_holdout_look
 from backslide.store.runs import newest_first, open_store_if_any
 
 
@@ -28,5 +28,5 @@ def revealed_cases(dataset: Dataset, store: str | None, suite: str | None) -> Li
     looks = None
     opened = open_store_if_any(store) if dataset.frame["holdout"].any() else None
     if opened and (run := next(newest_first(opened, suite), None) or next(newest_first(opened), None)):
-        looks = record_peek(opened, run["run_id"], None)
+        looks = record_holdout_look(opened, run.run_id, None)
     return Listing(dataset.cases(range(len(dataset))), 0, looks)

@@ -23,11 +23,11 @@ def suite_outlook(
     run = views = None
     opened = open_store_if_any(store)
     if opened and (run := next(complete_runs(opened, suite.name, full=True), None)):
-        views = Views(opened, [run["run_id"]])
+        views = Views(opened, [run.run_id])
     if suite.baseline_file.is_file():
         snapshot = read_snapshot(suite.baseline_file)
     elif run and views:
-        snapshot = snapshot_of(views, run["run_id"])
+        snapshot = snapshot_of(views, run.run_id)
     else:
         raise InputError(
             f'The suite "{suite.name}" has no baseline and no complete run to estimate from. '

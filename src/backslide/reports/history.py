@@ -55,23 +55,23 @@ def gather(
     """
     if not 1 <= last <= MOST_RUNS:
         raise InputError(f"--last must be from 1 to {MOST_RUNS:,}, not {last}.")
-    suite = suite or next((run["suite"] for run in newest_first(store)), None)
+    suite = suite or next((run.suite for run in newest_first(store)), None)
     found = list(islice(complete_runs(store, suite, full=not partial), last))[::-1]
     if not found:
-        names = ", ".join(sorted({run["suite"] for run in newest_first(store)})) or "none"
+        names = ", ".join(sorted({run.suite for run in newest_first(store)})) or "none"
         raise InputError(
             f'The store at {store.name} has no complete{"" if partial else ", full"} run of "{suite or "any suite"}". '
             f"Its suites: {names}.{'' if partial else ' Add --partial to count smoke runs and other selections.'}"
         )
-    views = Views(store, [run["run_id"] for run in found])
+    views = Views(store, [run.run_id for run in found])
     totals = _by_run(views, f"select run_id, {_FIGURES} from run_metrics")
     categories = _by_run(views, _CATEGORIES)
     models = _by_run(views, "select distinct run_id, role, model, served_model from models order by all")
     runs: list[dict[str, Any]] = [
-        {name: run[name] for name in _ABOUT}
-        | {"started_at": run["started_at"].isoformat(timespec="seconds") + "Z"}
-        | totals[run["run_id"]][0]
-        | {"categories": categories[run["run_id"]], "models": models[run["run_id"]], "model_changes": []}
+        {name: getattr(run, name) for name in _ABOUT}
+        | {"started_at": run.started_at.isoformat(timespec="seconds") + "Z"}
+        | totals[run.run_id][0]
+        | {"categories": categories[run.run_id], "models": models[run.run_id], "model_changes": []}
         for run in found
     ]
     for role in ("task", "judge"):

@@ -9,7 +9,7 @@ import orjson
 from backslide.errors import InputError
 from backslide.report import Report
 from backslide.reports.wording import dollars, duration
-from backslide.store.holdout_looks import record_peek
+from backslide.store.holdout_looks import record_holdout_look
 from backslide.store.views import Views
 from backslide.text.json import to_text
 from backslide.text.phrases import plural
@@ -37,7 +37,7 @@ def case_details(report: Report, case_id: str, reveal: bool = False) -> dict[str
             raise InputError(
                 f'"{case_id}" is in the hold-out, which tuning must not see. To look all the same, add --reveal.'
             )
-        case["holdout_looks"] = record_peek(report.store, report.run_id, case_id)
+        case["holdout_looks"] = record_holdout_look(report.store, report.run_id, case_id)
     baseline_id = next(iter(report.views.column("select baseline_run_id from comparisons")), None)
     before = Views(report.store, [baseline_id]).rows(_SAMPLES, baseline_id, case_id) if baseline_id else []
     return {

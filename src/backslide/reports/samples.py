@@ -56,7 +56,7 @@ def find_earlier(report: Report) -> Earlier:
         return Earlier(report.views, None, found, f"{missing}, so its prompts and outputs cannot be shown.")
     views = Views(report.store, [report.run_id, twin])
     before, now = snapshot_of(views, twin), snapshot_of(views, report.run_id)
-    pairs = pair(before, now, describe(views, report.run_id)["options"]["selection"])
+    pairs = pair(before, now, describe(views, report.run_id).options.selection)
     diffs = {
         one["kind"]: one["diff"]
         for one in changes(views, before, now, pairs, GraderChanges.between(before, now))
@@ -71,9 +71,9 @@ def _twin(report: Report) -> str | None:
     runs = [
         run
         for run in islice(complete_runs(report.store, summary["suite"]), _RUNS_SEARCHED)
-        if run["run_id"] != report.run_id
+        if run.run_id != report.run_id
     ]
-    ids = [run["run_id"] for run in sorted(runs, key=lambda run: not run["is_full"])]
+    ids = [run.run_id for run in sorted(runs, key=lambda run: not run.is_full)]
     unchanged = set(Views(report.store, ids).column(_UNCHANGED, summary["baseline_run_id"]))
     return next((run_id for run_id in ids if run_id in unchanged), None)
 

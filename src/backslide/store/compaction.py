@@ -205,7 +205,10 @@ def _batches(path: Path, slots: dict[int | None, int], schema: pa.Schema) -> Ite
                     old = pl.Series(batch["slot"])
                     column = old.replace_strict(slots, default=None, return_dtype=pl.Int64).to_arrow()
                     batch = batch.drop_columns("slot")
-                batch = batch.append_column("slot", column)
+                for later in schema:  # An older format's file lacks the later columns.
+                    if later.name not in (*batch.schema.names, "slot"):
+                        batch = batch.append_column(later, pa.nulls(batch.num_rows, later.type))
+                batch = batch.append_column("slot", column).select(schema.names)
                 if column.null_count:
                     batch = batch.filter(column.is_valid())
                 yield batch if batch.schema == schema else batch.cast(schema)

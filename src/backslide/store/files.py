@@ -17,7 +17,7 @@ from backslide.errors import InputError
 from backslide.store.location import bucket_of
 from backslide.store.location import store_root as store_root
 from backslide.store.packs import PRUNED, TABLE, Packs, damaged, pack_file, published
-from backslide.store.schema import FORMAT, TABLES
+from backslide.store.schema import FORMAT, TABLES, conform
 
 if TYPE_CHECKING:
     from backslide.store.bucket import Bucket
@@ -60,7 +60,8 @@ class Store:
             if not create and not (self.root / "runs" / SEED_RUN).is_dir():
                 raise self._missing()
             self._create(marker)
-        self._check_format(marker)
+        if self._format(marker) < FORMAT and create:
+            self.publish(marker, f"{FORMAT}\n".encode())  # Older releases would misread what is written next.
         for table in TABLES:
             # A glob that matches nothing cannot be bound, so each table has one file with no rows.
             if not (seed := self.part(SEED_RUN, table, "0")).exists():
@@ -94,18 +95,19 @@ class Store:
             self.own_folder(name)
         write_text(marker, f"{FORMAT}\n")
 
-    def _check_format(self, marker: Path) -> None:
+    def _format(self, marker: Path) -> int:
         found = marker.read_text(errors="replace").strip()
         if not found.isdigit():
             raise InputError(
                 f"The file `format` in {self.name} is damaged, or that is not a store. If it is one, "
                 f"write {FORMAT} in the file. If not, name another store with --store."
             )
-        if found != str(FORMAT):
+        if not 1 <= int(found[:20]) <= FORMAT:
             raise InputError(
-                f"The store at {self.name} has format {found[:20]!r}, and this Backslide reads format "
-                f"{FORMAT}. Upgrade Backslide, or name another store with --store."
+                f"The store at {self.name} has format {found[:20]!r}, and this Backslide reads formats "
+                f"up to {FORMAT}. Upgrade Backslide, or name another store with --store."
             )
+        return int(found)
 
     def own_folder(self, name: str) -> Path:
         """In a folder that holds other things too, only what is ours is hidden from git."""
@@ -142,8 +144,8 @@ class Store:
             path = pack_file(self.root, table, pack)
         try:
             if slot is None:
-                return pl.read_parquet(path.read_bytes())
-            return pl.scan_parquet(path, glob=False).filter(slot=slot).drop("slot").collect()
+                return conform(pl.read_parquet(path.read_bytes()), table)
+            return conform(pl.scan_parquet(path, glob=False).filter(slot=slot).drop("slot").collect(), table)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise damaged(path) from error
 

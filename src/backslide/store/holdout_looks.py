@@ -4,7 +4,7 @@ from backslide.store.files import Store, now
 from backslide.store.views import Views
 
 
-def record_peek(store: Store, run_id: str, case_id: str | None) -> int:
+def record_holdout_look(store: Store, run_id: str, case_id: str | None) -> int:
     """Gives the number of looks so far. A query on the raw tables has no case."""
     store.write(run_id, "peeks", [{"case_id": case_id, "peeked_at": now()}])
     return int(Views(store).column("select count(*) from raw.peeks")[0])

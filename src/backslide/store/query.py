@@ -9,7 +9,7 @@ import orjson
 
 from backslide.errors import InputError
 from backslide.store.files import Store
-from backslide.store.holdout_looks import record_peek
+from backslide.store.holdout_looks import record_holdout_look
 from backslide.store.views import Views, raise_if_damaged
 
 _SHOWS_HOLDOUT = re.compile(r'\braw"?\s*\.\s*"?(?!peeks|runs|starts|ends|files)', re.IGNORECASE)
@@ -35,7 +35,7 @@ class Session:
                 "select run_id from raw.starts where with_holdout order by 1 desc limit 1"
             ):
                 with suppress(OSError):
-                    record_peek(self._views.store, run_id, None)
+                    record_holdout_look(self._views.store, run_id, None)
         try:
             result = self._connection.sql(query)
             if result is None:

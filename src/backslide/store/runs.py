@@ -4,12 +4,16 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import duckdb
 import orjson
 
 from backslide.errors import InputError
+from backslide.options import Options
+from backslide.states import RunStatus, Trigger, Verdict
 from backslide.store.files import NoStore, Store
 from backslide.store.journal import recover
 from backslide.store.views import Views, export
@@ -19,6 +23,38 @@ _RUN = """
     from raw.runs as runs join raw.starts using (run_id)
     order by runs.started_at desc
 """
+_ENUMS = {"status": RunStatus, "verdict": Verdict, "trigger": Trigger}
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRun:
+    """A row of the `runs` view, with the graders, gate and options that the run had."""
+
+    run_id: str
+    suite: str
+    suite_file: str | None
+    status: RunStatus
+    message: str | None  # why it did not complete
+    verdict: Verdict
+    trigger: Trigger
+    variant: str | None
+    baseline_run_id: str | None
+    parent_run_id: str | None
+    git_commit: str | None
+    git_dirty: bool | None
+    started_at: datetime
+    ended_at: datetime | None
+    samples_per_case: int
+    is_full: bool
+    with_holdout: bool
+    internal: bool  # made for another run's sake, and left out of listings
+    backslide_version: str
+    cases_hash: str
+    graders_hash: str
+    task_hash: str
+    graders: dict[str, str]  # name: fingerprint
+    gate: dict[str, Any]  # the keywords of its Gate
+    options: Options
 
 
 def open_store(root: str | os.PathLike[str] | None = None) -> Store:
@@ -58,23 +94,24 @@ def refresh_export(store: Store) -> None:
         export(store)
 
 
-def describe(views: Views, run_id: str) -> dict[str, Any]:
-    """A row of `runs`, with the graders, gate and options that it ran with."""
+def describe(views: Views, run_id: str) -> StoredRun:
+    """Read one run's record."""
     for run in _described(views):
-        if run["run_id"] == run_id:
+        if run.run_id == run_id:
             return run
     raise InputError(f"Run {run_id} was stopped before it began, and holds nothing. Name another run.")
 
 
-def _described(views: Views) -> list[dict[str, Any]]:
+def _described(views: Views) -> list[StoredRun]:
     runs = views.rows(_RUN)
     for run in runs:
-        for name in ("graders", "gate", "options"):
-            run[name] = orjson.loads(run[name])
-    return runs
+        run |= {name: orjson.loads(run[name]) for name in ("graders", "gate")}
+        run |= {name: kind(run[name]) for name, kind in _ENUMS.items()}
+        run["options"] = Options.of(**orjson.loads(run["options"]))
+    return [StoredRun(**run) for run in runs]
 
 
-def newest_first(store: Store, suite: str | None = None) -> Iterator[dict[str, Any]]:
+def newest_first(store: Store, suite: str | None = None) -> Iterator[StoredRun]:
     """Reads a few runs at a time, as the one wanted is usually recent."""
     waiting, count = store.run_ids(), 8
     while waiting:
@@ -82,16 +119,16 @@ def newest_first(store: Store, suite: str | None = None) -> Iterator[dict[str, A
         second = waiting[-min(count, len(waiting))].rpartition("-")[0]
         batch = [run_id for run_id in waiting if run_id >= second]
         for run in _described(Views(store, batch)):
-            if suite in (None, run["suite"]) and not run["internal"]:
+            if suite in (None, run.suite) and not run.internal:
                 yield run
         waiting, count = waiting[: -len(batch)], count * 4
 
 
-def complete_runs(store: Store, suite: str | None, *, full: bool = False) -> Iterator[dict[str, Any]]:
+def complete_runs(store: Store, suite: str | None, *, full: bool = False) -> Iterator[StoredRun]:
     """Newest first, those that ran the suite's own task: no variant, and no regrading of older outputs."""
     for run in newest_first(store, suite):
-        own = not (run["variant"] or run["options"]["regrade"])
-        if run["status"] == "complete" and own and (run["is_full"] or not full):
+        own = not (run.variant or run.options.regraded)
+        if run.status == RunStatus.COMPLETE and own and (run.is_full or not full):
             yield run
 
 
@@ -99,7 +136,7 @@ def find_run(store: Store, name: str | None, suite: str | None = None) -> str:
     """The id of a run, from the id, its start or its end. None or "latest" is the newest run."""
     if name in (None, "latest"):
         if run := next(newest_first(store, suite), None):
-            return str(run["run_id"])
+            return run.run_id
         raise InputError(f"The store at {store.name} has no run yet. Make one with `backslide run SUITE.py`.")
     found = [run_id for run_id in store.run_ids() if run_id.startswith(name) or run_id.endswith(name)]
     if len(found) == 1:

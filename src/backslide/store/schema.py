@@ -1,8 +1,12 @@
-"""The stored tables. They are a public format: a change here needs a new version and a migration."""
+"""The stored tables, which are a public format.
+
+A release may add a table, a column or a nested field, under a new format number. Older files are never rewritten:
+what they lack reads as null. Nothing may be renamed, retyped or removed.
+"""
 
 import polars as pl
 
-FORMAT = 1
+FORMAT = 2
 
 _TEXT, _FLAG, _COUNT, _REAL = pl.String(), pl.Boolean(), pl.Int64(), pl.Float64()
 _TIME = pl.Datetime("us")  # UTC
@@ -18,7 +22,13 @@ def _rows(fields: dict[str, pl.DataType]) -> pl.DataType:
 
 _FILES = _rows(_all(_TEXT, "path hash"))
 _GRADES = _rows(
-    {**_all(_TEXT, "grader source"), "passed": _FLAG, "score": _REAL, **_all(_TEXT, "reason error")}
+    {
+        **_all(_TEXT, "grader source"),
+        "passed": _FLAG,
+        "score": _REAL,
+        **_all(_TEXT, "reason error error_kind order_bias"),
+        "preference": _REAL,
+    }
 )
 _CALLS = _rows(
     {
@@ -85,3 +95,8 @@ TABLES: dict[str, dict[str, pl.DataType]] = {
     },
     "peeks": {**_all(_TEXT, "run_id case_id"), "peeked_at": _TIME},
 }
+
+
+def conform(frame: pl.DataFrame, table: str) -> pl.DataFrame:
+    """Give rows of an older format the table's present columns."""
+    return frame.match_to_schema(TABLES[table], missing_columns="insert", missing_struct_fields="insert")

@@ -2,12 +2,21 @@
 
 import glob
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import polars as pl
 
 from backslide.store.files import SEED_RUN, Store, seed_with
 from backslide.store.packs import PARTS, PRUNED, SEED, TABLE, pack_file, published
 from backslide.store.schema import TABLES
+
+_SQL_TYPES = {
+    pl.String: "varchar",
+    pl.Boolean: "boolean",
+    pl.Int64: "bigint",
+    pl.Float64: "double",
+    pl.Datetime: "timestamp",
+}
 
 
 def quote(text: str) -> str:
@@ -44,16 +53,16 @@ def _whole(root: str, table: str) -> str:
     return f"""
         with parts as materialized (
             select run_id, name, max(slot) as slot
-            from {_read([f"{root}/packs/parts-*.parquet"])}
+            from {_read("parts", [f"{root}/packs/parts-*.parquet"])}
             where name like '{table}-%'
             group by run_id, name
         )
         select * exclude (filename)
-        from {_read([f"{root}/runs/*/{table}-*.parquet"], "filename")} as loose
+        from {_read(table, [f"{root}/runs/*/{table}-*.parquet"], "filename")} as loose
         anti join parts on loose.run_id = parts.run_id and parse_filename(filename) = name
         union all
         select * exclude (slot)
-        from {_read([f"{root}/packs/{table}-*.parquet"])} semi join parts using (slot)
+        from {_read(table, [f"{root}/packs/{table}-*.parquet"], packed=True)} semi join parts using (slot)
     """
 
 
@@ -61,20 +70,37 @@ def _chosen(root: str, table: str, folders: list[str], packed: list[tuple[str, s
     """As `_whole`, with the lists of the packs already looked up."""
     loose = [f"{root}/runs/{folder}/{table}-*.parquet" for folder in folders]
     if not packed:
-        return f"from {_read(loose, 'allow_empty')}"
+        return f"from {_read(table, loose, 'allow_empty')}"
     replaced = ", ".join(quote(f"{run_id}/{name}") for run_id, name, _, _ in packed)
     query = (
-        f"select * exclude (filename) from {_read(loose, 'allow_empty', 'filename')} "
+        f"select * exclude (filename) from {_read(table, loose, 'allow_empty', 'filename')} "
         f"where run_id || '/' || parse_filename(filename) not in ({replaced})"
     )
     if kept := {slot: pack for _, _, slot, pack in packed if slot != PRUNED}:
-        files = _read(f"{root}/packs/{table}-{pack}.parquet" for pack in sorted(set(kept.values())))
+        paths = [f"{root}/packs/{table}-{pack}.parquet" for pack in sorted(set(kept.values()))]
+        files = _read(table, paths, packed=True)
         query += (
             f" union all select * exclude (slot) from {files} where slot in ({', '.join(map(str, kept))})"
         )
     return query
 
 
-def _read(patterns: Iterable[str], *flags: str) -> str:
+def _read(table: str, patterns: Iterable[str], *flags: str, packed: bool = False) -> str:
+    """The columns are stated, so that those which older files lack read as null."""
+    columns = PARTS if table == "parts" else TABLES[table] | ({"slot": pl.Int64()} if packed else {})
+    schema = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{_sql_type(kind)}', default_value: null}}"
+        for name, kind in columns.items()
+    )
     options = "".join(f", {flag} = true" for flag in flags)
-    return f"read_parquet([{', '.join(map(quote, patterns))}], hive_partitioning = false{options})"
+    files = ", ".join(map(quote, patterns))
+    return f"read_parquet([{files}], schema = map {{{schema}}}, hive_partitioning = false{options})"
+
+
+def _sql_type(kind: Any) -> str:
+    if isinstance(kind, pl.List):
+        return f"{_sql_type(kind.inner)}[]"
+    if isinstance(kind, pl.Struct):
+        fields = ", ".join(f'"{field.name}" {_sql_type(field.dtype)}' for field in kind.fields)
+        return f"struct({fields})"
+    return _SQL_TYPES[kind.base_type()]
