@@ -1,56 +1,103 @@
 """Keeps a run's spending under its cap."""
 
 import threading
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+_RESUME = "Raise it, and finish with `backslide run --resume`."
+_ROUNDING_USD = 1e-12
+
+
+class ModelCost(NamedTuple):
+    """What a model's calls have cost so far. Their mean predicts the next one's cost."""
+
+    usd: float
+    calls: int
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    """Dollars and calls counted against a budget, with what they showed of each model's price."""
+
+    usd: float = 0.0
+    calls: int = 0
+    prices: Mapping[str, ModelCost | None] = field(default_factory=dict)  # None: the price is unknown
+    dearest: float = 0.0  # the highest cost of one call
+
+
+class Admission(Enum):
+    GO = auto()
+    WAIT = auto()  # for the calls in flight to end
+    STOP = auto()
 
 
 class Budget:
-    """Calls in flight count at the dearest price seen, so concurrency does not carry a run past its cap.
+    """Decides whether another call may be made under a cap on dollars, on calls, or on both.
 
-    With both caps, `max_calls` counts only the calls whose price is unknown. `share` is this worker's part.
+    Calls in flight count at the highest price seen, so concurrency does not carry a run past its cap. With
+    both caps, `max_calls` counts only the calls whose price is unknown. `start` is what is already spent, by
+    an earlier part of the run or by other workers. `advice` ends the message that says a cap is reached.
     """
 
-    def __init__(self, usd: float | None, max_calls: int | None, share: float, spent: float) -> None:
-        self._usd, self._max_calls, self._share, self._spent = usd, max_calls, share, spent
-        self._costs: dict[str, tuple[float, int] | None] = {}  # by model: total and count; None if unknown
-        self._dearest = 0.0
+    def __init__(
+        self,
+        usd: float | None = None,
+        max_calls: int | None = None,
+        share: float = 1.0,
+        spent: float = 0.0,
+        *,
+        start: Spend | None = None,
+        advice: str = _RESUME,
+    ) -> None:
+        start = start or Spend(spent)
+        self._usd, self._max_calls, self._advice, self._share = usd, max_calls, advice, share
+        self._spent, self._counted = start.usd, start.calls
+        self._calls_at_start = start.calls
+        self._costs, self._dearest = dict(start.prices), start.dearest
         self._flying: list[str] = []
-        self._counted = 0
         self._lock = threading.Lock()
-        self.billed = 0.0
-        self.exhausted: str | None = None
+        self.billed = 0.0  # since `start`
+        self.exhausted: str | None = None  # why no more calls may be made
+        self.ran_out = False  # A cap was reached, as opposed to a price being unknown.
 
-    def admit(self, model: str, *, can_wait: bool) -> Literal["go", "wait", "stop"]:
-        """After `go`, the call must be released."""
+    def spend(self) -> Spend:
+        """The dollars and calls since `start`, with every price known so far."""
+        with self._lock:
+            return Spend(self.billed, self._counted - self._calls_at_start, dict(self._costs), self._dearest)
+
+    def admit(self, model: str, *, can_wait: bool) -> Admission:
+        """Ask to start a call. After `GO`, it counts as in flight until `release`."""
         with self._lock:
             known = self._costs.get(model)
             if self._usd is not None:
-                left = self._left()
-                if left <= 1e-12 or (known and known[0] / known[1] > left + 1e-12):
+                left = (self._usd - self._spent) * self._share - self.billed
+                if left <= _ROUNDING_USD or (known and known.usd / known.calls > left + _ROUNDING_USD):
                     return self._stop(f"The budget of ${self._usd:g} is spent.")
                 unseen = model not in self._costs and model in self._flying  # one call learns the price
                 if can_wait and self._flying and (unseen or (len(self._flying) + 1) * self._dearest > left):
-                    return "wait"
+                    return Admission.WAIT
             if self._max_calls is not None and (self._usd is None or not known):
                 if self._counted + 1 > self._max_calls * self._share:
                     return self._stop(f"The cap of {self._max_calls} model calls is reached.")
                 self._counted += 1
             self._flying.append(model)
-            return "go"
+            return Admission.GO
 
     def release(self, model: str) -> None:
         with self._lock:
             self._flying.remove(model)
 
     def charge(self, model: str, cost: float | None, *, typical: bool = True, has_usage: bool = True) -> None:
-        """A cost that is not `typical`, such as a version check's, predicts no other."""
+        """Add a call's cost. One that is not `typical`, such as a version check's, predicts no other."""
         with self._lock:
             self.billed += cost or 0.0
             if not typical:
                 return
             if cost is not None:
                 total, count = self._costs.get(model) or (0.0, 0)
-                self._costs[model] = (total + cost, count + 1)
+                self._costs[model] = ModelCost(total + cost, count + 1)
                 self._dearest = max(self._dearest, cost)
                 return
             self._costs.setdefault(model, None)
@@ -63,18 +110,17 @@ class Budget:
                 )
 
     def charge_unseen(self, model: str, cost: float | None, *, has_usage: bool) -> None:
-        """For a call that was made without being admitted."""
+        """Charge for a call that was made without being admitted, and stop if the next would not fit."""
         self.charge(model, cost, has_usage=has_usage)
-        if self.admit(model, can_wait=False) == "go":
+        if self.admit(model, can_wait=False) is Admission.GO:
             self.release(model)
 
     def count_spent(self, usd: float) -> None:
+        """Count dollars that were paid elsewhere, such as in another run under the same budget."""
         with self._lock:
             self._spent += usd
 
-    def _left(self) -> float:
-        return ((self._usd or 0.0) - self._spent) * self._share - self.billed
-
-    def _stop(self, reason: str) -> Literal["stop"]:
-        self.exhausted = self.exhausted or f"{reason} Raise it, and finish with `backslide run --resume`."
-        return "stop"
+    def _stop(self, reason: str) -> Admission:
+        if not self.exhausted:
+            self.exhausted, self.ran_out = f"{reason} {self._advice}", True
+        return Admission.STOP

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from time import perf_counter
 
+from backslide.calls.budget import Admission
 from backslide.calls.faults import Answer, fault_of, refusal
 from backslide.calls.latency import Span
 from backslide.calls.prices import own_price
@@ -167,7 +168,7 @@ class Exchange:
             other.drain for other in list(scope.open)
         )  # waiting for its own stream would never end
         yield from self.waiter.wait_while(
-            lambda: meter.budget.admit(request.model, can_wait=not streaming) == "wait"
+            lambda: meter.budget.admit(request.model, can_wait=not streaming) is Admission.WAIT
         )
         if not meter.budget.exhausted:
             self._admitted.append(request.model)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from backslide.calls.budget import Budget
 from backslide.calls.interception import patches
+from backslide.calls.pace import Pace, Paces
 from backslide.calls.record import Call
 from backslide.calls.scope import Scope
 from backslide.calls.settings import Models, Usage
 
 if TYPE_CHECKING:
-    from backslide.calls.pace import Pace
     from backslide.calls.protocols.endpoints import Endpoint
     from backslide.calls.recordings import Recordings
 
@@ -43,19 +43,23 @@ class Meter:
         share: float = 1.0,
         run_id: str = "",
         spent_usd: float = 0.0,
+        budget: Budget | None = None,
+        recordings: Recordings | None = None,
+        paces: Paces | None = None,
     ) -> None:
         self.cache, self.models, self.fresh, self.offline = cache, models, fresh, offline
         self.run_id = run_id or os.urandom(8).hex()
-        self.budget = Budget(budget_usd, max_calls, share, spent_usd)
+        self.budget = budget or Budget(budget_usd, max_calls, share, spent_usd)
+        self.paces = paces or Paces(models, share)
+        if recordings:
+            self.recordings = recordings
         self.notes: list[str] = []
         self.closed = self.rehearsal = self.sealed = False
         self.kept_in = False  # being sealed has stopped a sample from reaching out
         self.versions: dict[tuple[str, str], str | None] = {}  # by base URL and model; None: it would not say
         self.claims: dict[object, object] = {}  # what is being drawn or checked now, and by which exchange
         self.no_stream_usage: set[str] = set()  # base URLs that reject `stream_options`
-        self._share = share
         self._stopped: str | None = None
-        self._paces: dict[str, Pace] = {}
         self._bare: dict[str, bool] = {}
 
     def __enter__(self) -> Meter:
@@ -74,6 +78,11 @@ class Meter:
     def stopped(self) -> str | None:
         """Why the run must end early. Once it is set, calls are refused."""
         return self._stopped or self.budget.exhausted or patches.failure
+
+    @property
+    def out_of_budget(self) -> bool:
+        """Whether it was a cap on dollars or calls that stopped the run, and nothing else."""
+        return self.budget.ran_out and not self._stopped
 
     @property
     def billed_usd(self) -> float:
@@ -138,7 +147,8 @@ class Meter:
             patches.guard_unseen()
 
     def stop(self, reason: str) -> None:
-        self._stopped = self.stopped or reason
+        if not self.stopped:
+            self._stopped = reason
 
     def note(self, message: str) -> None:
         if message not in self.notes and len(self.notes) < _MAX_NOTES:
@@ -151,12 +161,7 @@ class Meter:
             self.recordings.set_version(base, model, version)
 
     def pace(self, origin: str) -> Pace:
-        if origin not in self._paces:
-            from backslide.calls.pace import Pace
-
-            limits = (self.models.requests_per_minute, self.models.tokens_per_minute)
-            self._paces.setdefault(origin, Pace(*(limit and limit * self._share for limit in limits)))
-        return self._paces[origin]
+        return self.paces.of(origin)
 
     def serves_bare_model(self, endpoint: Endpoint) -> bool:
         if endpoint.url not in self._bare:

@@ -3,14 +3,14 @@
 import threading
 from time import perf_counter
 
-from backslide.calls.faults import Fault
+from backslide.calls.settings import Models
 
 _MAX_GAP_S = 0.1
 _PAUSE_S = 0.02
 
 
 class Pace:
-    """Requests are spaced evenly under a cap, since providers enforce a minute's limit over seconds."""
+    """Spaces the requests to one provider evenly, since providers enforce a minute's limit over seconds."""
 
     def __init__(self, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:
         self._request_s = 60 / requests_per_minute if requests_per_minute else 0.0
@@ -36,6 +36,7 @@ class Pace:
             return 0.0, tokens
 
     def succeeded(self, reserved: float, input_tokens: int | None, output_tokens: int | None) -> None:
+        """Speed up again, and replace the `reserved` guess with the tokens really used."""
         with self._lock:
             self.successes += 1
             self.given_up = 0
@@ -44,9 +45,22 @@ class Pace:
                 self._next_token += (input_tokens + output_tokens - reserved) * self._token_s
                 self._output += (output_tokens - self._output) / min(self.successes, 20)
 
-    def failed(self, fault: Fault) -> None:
+    def failed(self, retry_after: float | None, *, throttled: bool) -> None:
+        """Pause all requests to the provider. If it `throttled` one, also space them further apart."""
         with self._lock:
-            pause = _PAUSE_S if fault.retry_after is None else fault.retry_after
+            pause = _PAUSE_S if retry_after is None else retry_after
             self.paused_until = max(self.paused_until, perf_counter() + pause)
-            if fault.kind == "throttled":
+            if throttled:
                 self._gap = min(max(self._gap * 1.5, 0.002), _MAX_GAP_S)
+
+
+class Paces:
+    """One pace for each provider. `share` is this worker's part of the suite's rate limits."""
+
+    def __init__(self, models: Models, share: float = 1.0) -> None:
+        limits = (models.requests_per_minute, models.tokens_per_minute)
+        self._limits = [limit and limit * share for limit in limits]
+        self._by_origin: dict[str, Pace] = {}
+
+    def of(self, origin: str) -> Pace:
+        return self._by_origin.get(origin) or self._by_origin.setdefault(origin, Pace(*self._limits))

@@ -1,13 +1,14 @@
 """Where recorded replies are kept: one SQLite file in the cache folder."""
 
 import contextlib
+import json
 import sqlite3
 import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 FILE = "recordings-1.sqlite"
 DAY_S = 86_400
@@ -23,6 +24,7 @@ create table if not exists recordings (
 );
 create table if not exists versions (base text, model text, version text, primary key (base, model));
 """
+_SET_VERSION = "insert or replace into versions values (?, ?, ?)"
 
 
 class Recording(NamedTuple):
@@ -44,6 +46,22 @@ class Recording(NamedTuple):
     content: bytes
 
 
+class ModelVersion(NamedTuple):
+    """The version that a base URL was last seen to serve under a model's name."""
+
+    base: str
+    model: str
+    version: str
+
+
+class CacheListener(Protocol):
+    """Is told of each change to the cache, so that a worker can pass it on to the run's real cache."""
+
+    def recording_added(self, recording: Recording) -> None: ...
+    def recording_used(self, recording: Recording) -> None: ...
+    def version_seen(self, version: ModelVersion) -> None: ...
+
+
 class Recordings:
     """Safe across threads and processes. Each write is committed at once, so a kill loses none.
 
@@ -51,9 +69,14 @@ class Recordings:
     and `warn` is told.
     """
 
-    def __init__(self, folder: Path, warn: Callable[[str], None] = lambda message: None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        warn: Callable[[str], None] = lambda message: None,
+        listener: CacheListener | None = None,
+    ) -> None:
         self.path = Path(folder) / FILE
-        self._warn = warn
+        self._warn, self._listener = warn, listener
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.RLock()
         self._used: list[tuple[float, str, str]] = []
@@ -66,16 +89,39 @@ class Recordings:
                 found.append(Recording._make([*fields, zlib.decompress(packed)]))
         return found
 
+    def of_cases(self, input_hashes: Iterable[str]) -> list[Recording]:
+        """Every recording of the cases that have these inputs."""
+        self._run("create index if not exists by_case on recordings (input_hash)", write=True)
+        query = "select distinct key from recordings where input_hash in (select value from json_each(?))"
+        keys = self._run(query, (json.dumps(list(input_hashes)),)) or ()
+        return [recording for (key,) in keys for recording in self.find(key)]
+
+    def load(self, recordings: Iterable[Recording], versions: Iterable[ModelVersion]) -> None:
+        """Copy in what another cache holds. The listener is not told."""
+        for recording in recordings:
+            self._insert(recording)
+        for version in versions:
+            self._run(_SET_VERSION, version, write=True)
+
     def add(self, recording: Recording) -> bool:
+        """Store a reply, and say whether it is now safe: on disk, or with the listener."""
+        written = self._insert(recording)
+        if self._listener:
+            self._listener.recording_added(recording)
+        return written or self._listener is not None
+
+    def _insert(self, recording: Recording) -> bool:
         row = (*recording[:-1], zlib.compress(recording.content, 1))
         return (
             self._run(f"insert or replace into recordings values ({'?,' * 13}?)", row, write=True) is not None
         )
 
     def used(self, recording: Recording) -> None:
-        """Noted to the hour and written on closing, so that a replay costs no write."""
+        """Note a replay. The time is kept to the hour and written on closing, so a replay costs no write."""
         now = time.time()
-        if now - recording.used_at > 3600:
+        if self._listener:
+            self._listener.recording_used(recording)
+        elif now - recording.used_at > 3600:
             self._used.append((now, recording.key, recording.version))
 
     def version(self, base: str, model: str) -> str | None:
@@ -84,7 +130,12 @@ class Recordings:
         return rows[0][0] if rows else None
 
     def set_version(self, base: str, model: str, version: str) -> None:
-        self._run("insert or replace into versions values (?, ?, ?)", (base, model, version), write=True)
+        self._run(_SET_VERSION, (base, model, version), write=True)
+        if self._listener:
+            self._listener.version_seen(ModelVersion(base, model, version))
+
+    def versions(self) -> Sequence[ModelVersion]:
+        return list(map(ModelVersion._make, self._run("select base, model, version from versions") or ()))
 
     def oldest(self) -> dict[str, float]:
         """For each case's input hash, when its oldest recording of a version still served was drawn."""
@@ -93,8 +144,6 @@ class Recordings:
 
     def retire(self, *, drawn_before: float, input_hashes: Iterable[str] | None = None) -> int:
         """Remove older recordings, of these cases or of all. Returns how many."""
-        import json
-
         cases = None if input_hashes is None else json.dumps(list(input_hashes))
         where = (
             "drawn_at < :before and (:cases is null or input_hash in (select value from json_each(:cases)))"

@@ -62,7 +62,7 @@ class Sender:
                 )
             if fault.kind in ("rejected", "key", "quota") or (fault.kind == "timeout" and not step.timeout):
                 break
-            self.pace.failed(fault)
+            self.pace.failed(fault.retry_after, throttled=fault.kind == "throttled")
             strikes += _STRIKES.get(fault.kind, 1)
             if fault.kind == "throttled" and self.pace.successes > successes and attempts > 1:
                 strikes, successes = 1, self.pace.successes
