@@ -1,13 +1,13 @@
 """Fitting any grader to a suite: its name, the field it reads, the cases it applies to, its threshold."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
+from backslide.graders.calling import wrap
 from backslide.graders.expectations import alternatives, near_miss, ungradable
 from backslide.graders.reading import MISSING, as_data, pick
 
@@ -51,9 +51,7 @@ def customize(
         if inner.validate and (seen := narrowed(case)):
             inner.validate(seen)
 
-    call = with_sample(inner.function)
-
-    def start(case: Case, output: Any, sample: Sample | None) -> Any:
+    def run(call: Callable[..., Any], case: Case, output: Any, sample: Sample) -> Any:
         if (seen := narrowed(case)) is None:
             return None
         if field is not None:
@@ -69,49 +67,13 @@ def customize(
 
     return dataclasses.replace(
         inner,
-        function=wrapped(inner.function, start, named),
+        function=wrap(inner, run, named),
         name=prefix or inner.name,
         identity=(inner.function if inner.identity is None else inner.identity, field, when),
         threshold=inner.threshold if threshold is None else threshold,
         quick=inner.quick and not callable(field) and not callable(when),
         validate=validate,
     )
-
-
-def with_sample(function: Callable[..., Any]) -> Callable[[Case, Any, Sample | None], Any]:
-    """One way to call a grading function, whichever of case, output, expected and sample it asks for."""
-    names = inspect.signature(function).parameters
-    required = {name for name, parameter in names.items() if parameter.default is parameter.empty}
-    by_name = "output" in names and required <= {"case", "output", "expected", "sample"}
-
-    def call(case: Case, output: Any, sample: Sample | None) -> Any:
-        known: dict[str, Any] = {"sample": sample or Sample()}
-        if by_name:
-            known |= {"case": case, "output": output, "expected": case.expect.get("output")}
-        keywords = {name: value for name, value in known.items() if name in names}
-        return function(**keywords) if by_name else function(case, output, **keywords)
-
-    return call
-
-
-def wrapped(
-    inner: Callable[..., Any],
-    start: Callable[[Case, Any, Sample | None], Any],
-    finish: Callable[[Any], Any] = lambda result: result,
-) -> Callable[..., Any]:
-    """A grading function that is async if `inner` is, where `start` calls `inner` or decides without it."""
-
-    def grade(case: Case, output: Any, sample: Sample | None = None) -> Any:
-        return finish(start(case, output, sample))
-
-    async def grade_async(case: Case, output: Any, sample: Sample | None = None) -> Any:
-        result = start(case, output, sample)
-        return finish(await result if inspect.isawaitable(result) else result)
-
-    is_async = any(map(inspect.iscoroutinefunction, (inner, inspect.unwrap(inner), type(inner).__call__)))
-    function = grade_async if is_async else grade
-    function.__doc__ = inner.__doc__
-    return function
 
 
 def _with_reference(case: Case, field: str, needed: bool) -> Case:

@@ -9,7 +9,7 @@ from backslide import graders
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
-from backslide.graders.custom import with_sample
+from backslide.graders.calling import wrap
 from backslide.graders.expectations import near_miss, written_list
 from backslide.graders.reading import as_data, as_text, embedded_json, quoted
 from backslide.graders.safety import refuses
@@ -66,16 +66,16 @@ def _model(spec: Spec, judge_model: str | None) -> str:
 
 
 def _negated(grader: Grader, spec: Spec) -> Grader:
-    call, reason = with_sample(grader.function), f"{spec['type'][4:]} {as_text(spec.get('value'))}".strip()
+    reason = f"{spec['type'][4:]} {as_text(spec.get('value'))}".strip()
 
-    def grade(case: Case, output: Any, sample: Sample | None = None) -> bool | Grade | None:
+    def run(call: Callable[..., Any], case: Case, output: Any, sample: Sample) -> bool | Grade | None:
         if (result := call(case, output, sample)) is None:
             return None
         if isinstance(result, Grade):
             result = (result.score or 0) >= grader.threshold if result.passed is None else result.passed
         return not result or Grade(False, reason=f"should not, but does pass {quoted(reason)}")
 
-    return dataclasses.replace(grader, function=grade)
+    return dataclasses.replace(grader, function=wrap(grader, run))
 
 
 def _test(holds: Callable[[Any, Sample], Any], failure: str) -> Grader:

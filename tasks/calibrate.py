@@ -2,7 +2,7 @@
 the cache, meter and limits of any other run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,8 @@ from backslide.calls.record import Call
 from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
+from backslide.graders.calling import wrap
 from backslide.graders.comparison import is_relative, preference
-from backslide.graders.custom import with_sample, wrapped
 from backslide.graders.judging.verdict import UnreadableVerdict
 from backslide.report import Report
 from backslide.suite import Suite
@@ -105,11 +105,9 @@ def as_suite(trial: Trial) -> Suite:
 
 
 def _on_items(name: str, judge: Grader, items: dict[str, Item]) -> Grader:
-    call = with_sample(judge.function)
-
     relative = is_relative(judge)
 
-    def start(case: Case, output: Any, sample: Sample | None) -> Any:
+    def run(call: Callable[..., Any], case: Case, output: Any, sample: Sample) -> Any:
         if (item := items.get(case.id)) is None:
             return None
         calls = [Call(prompt=item.prompt, reply="...")] if item.prompt else []
@@ -129,7 +127,7 @@ def _on_items(name: str, judge: Grader, items: dict[str, Item]) -> Grader:
     return replace(
         judge,
         name=name,
-        function=wrapped(judge.function, start, finish),
+        function=wrap(judge, run, finish),
         identity=identity,
         validate=validate,
     )

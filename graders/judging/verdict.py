@@ -6,14 +6,11 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from backslide.grade import UnreadableVerdict
 from backslide.graders.reading import as_text, as_truth, embedded_json, fold, quoted, without_thinking
 
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "incomplete", "model_context_window_exceeded")
 _SPOKEN = re.compile(r"\bverdict\W{1,6}(?:is\W{1,4})?(pass|fail)(?:ed|s|es)?\b")
-
-
-class UnreadableVerdict(ValueError):
-    """The judge's reply settles nothing."""
 
 
 @dataclass(frozen=True, slots=True)

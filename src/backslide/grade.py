@@ -1,16 +1,25 @@
-"""What a grader is given, and what it gives back."""
+"""What a grader is given, what it gives back, and how that is stored."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from backslide.states import Outcome
 
 if TYPE_CHECKING:
     from backslide.calls.record import Call
     from backslide.case import Case
 
 Signal = Literal["format_failure", "wrong_refusal", "wrong_compliance", "escalated"]
+SIGNALS: tuple[Signal, ...] = get_args(Signal)
+#: The slot that a pairwise judge picked in both orders, or "none".
+OrderBias = Literal["first", "second", "none"]
+
+#: A sample has the first of these outcomes whose `passed` any of its checks has. With no check it is ungraded.
+OUTCOME_BY_PASSED = {False: Outcome.FAIL, None: Outcome.GRADER_ERROR, True: Outcome.PASS}
 
 
 @dataclass(slots=True)
@@ -24,6 +33,52 @@ class Grade:
     score: float | None = None
     reason: str | None = None
     signals: Mapping[Signal, bool] | None = None
+
+
+@dataclass(slots=True)
+class PairwiseGrade(Grade):
+    """`preference` runs from 0, a loss in both orders, to 1. `order_bias` is None if the judge was not asked."""
+
+    preference: float = 0.5
+    order_bias: OrderBias | None = None
+
+
+class UnreadableVerdict(ValueError):
+    """A judge replied, but its reply holds no clear verdict."""
+
+
+class GraderErrorKind(StrEnum):
+    """Why a grader gave no verdict."""
+
+    EXCEPTION = "exception"
+    BAD_RESULT = "bad_result"
+    UNREADABLE_VERDICT = "unreadable_verdict"
+    PROVIDER = "provider"
+    TIMEOUT = "timeout"
+
+
+@dataclass(slots=True)
+class StoredGrade:
+    """One check of one sample, as it is stored. `passed` is None exactly when there is an `error`."""
+
+    grader: str  # The check's name.
+    source: str  # The name of the grader that made the check.
+    passed: bool | None = None
+    score: float | None = None
+    reason: str | None = None
+    error: str | None = None
+    error_kind: GraderErrorKind | None = None
+    preference: float | None = None
+    order_bias: OrderBias | None = None
+
+
+def outcome_of(grades: Sequence[StoredGrade]) -> Outcome:
+    """The outcome of a sample whose task gave an output."""
+    for passed, outcome in OUTCOME_BY_PASSED.items():
+        for grade in grades:
+            if grade.passed is passed:
+                return outcome
+    return Outcome.UNGRADED
 
 
 @dataclass(slots=True)
@@ -63,6 +118,8 @@ class Grader:
     quick: bool = False
     #: Called on each case before any model call; raises InputError if the case cannot be graded.
     validate: Callable[[Case], object] | None = field(default=None, repr=False)
+    #: It is a pairwise judge against the baseline, so the gate counts its wins and losses.
+    against_baseline: bool = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

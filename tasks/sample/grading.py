@@ -1,69 +1,97 @@
 """Applying graders: which ones a case gets, how each is called, and what its result means."""
 
-import inspect
 import math
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from backslide.baseline.snapshot import INLINE, SIGNALS
+from backslide.baseline.snapshot import INLINE
 from backslide.case import Case
 from backslide.cases.dataset import Dataset
 from backslide.errors import InputError
-from backslide.grade import Grade, Grader
+from backslide.grade import (
+    SIGNALS,
+    Grade,
+    Grader,
+    GraderErrorKind,
+    PairwiseGrade,
+    Signal,
+    StoredGrade,
+    UnreadableVerdict,
+)
+from backslide.graders.calling import Parameters, is_async  # noqa: F401
 from backslide.provenance.ownership import is_user_code
 from backslide.text.json import to_json, to_text
 from backslide.text.keys import scrub_text
 
-_NAMED = {"case", "output", "expected", "sample"}
 _MOST_PROBLEMS = 20
 
 
 @dataclass(frozen=True, slots=True)
 class Bound:
-    """A grader, ready to call. `keywords` is None for the usual `(case, output)`."""
+    """A grader, ready to call. Its grades are stored under `source`."""
 
     grader: Grader
     source: str
-    keywords: tuple[str, ...] | None
-    wants_sample: bool
-
-    @property
-    def may_read_sandbox(self) -> bool:
-        """Any function of the user's may, through `sample` or a context variable."""
-        return not (self.grader.quick or self.grader.model or self.source == INLINE)
+    parameters: Parameters
 
     @classmethod
     def of(cls, grader: Grader, source: str) -> "Bound":
-        try:
-            signature = inspect.signature(grader.function)
-        except ValueError:
-            raise InputError(f'The grader "{grader.name}" must be a function of (case, output).') from None
-        names = list(signature.parameters)
-        required = {
-            name
-            for name, item in signature.parameters.items()
-            if item.default is item.empty and item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)
-        }
-        wants_sample = "sample" in names
-        if ("output" in names and names[:2] != ["case", "output"]) or "expected" in required:
-            if required <= _NAMED:
-                return cls(grader, source, tuple(_NAMED.intersection(names)), wants_sample)
-            usable = names[1:2] == ["output"] and len(required - {"sample"}) == 2
-        else:
+        return cls(grader, source, Parameters.of(grader))
+
+    @property
+    def may_read_sandbox(self) -> bool:
+        """Any function of the user's may read the sandbox, through `sample` or a context variable."""
+        return not (self.grader.quick or self.grader.model or self.source == INLINE)
+
+    @property
+    def wants_sample(self) -> bool:
+        return "sample" in self.parameters.keywords
+
+    @property
+    def keywords(self) -> tuple[str, ...] | None:
+        own = self.parameters
+        if own.positional and "expected" not in own.keywords:
+            return None
+        return ("case", "output") * own.positional + own.keywords
+
+    def record(self, result: Any, grades: list[StoredGrade], signals: dict[Signal, bool]) -> None:
+        """Add what the grader returned to a sample's grades and signals. A bad value spoils only its own check."""
+        if result is True or result is False:
+            grades.append(StoredGrade(self._unique(self.grader.name, grades), self.source, result))
+            return
+        for name, value in result.items() if isinstance(result, Mapping) else [(self.grader.name, result)]:
+            stored = StoredGrade(self._unique(str(name), grades), self.source)
             try:
-                signature.bind(None, None, **({"sample": None} if wants_sample else {}))
-                usable = True
-            except TypeError:
-                usable = False
-        if not usable:
-            raise InputError(
-                f'The grader "{grader.name}" takes ({", ".join(names)}). A grader takes (case, output), or any '
-                "of case, output, expected and sample by name. If it makes a grader, call it: as in exact_match()."
-            )
-        return cls(grader, source, None, wants_sample)
+                if not _fill(stored, value, self.grader.threshold, signals):
+                    continue
+            except ValueError as error:
+                stored.error, stored.error_kind = str(error), GraderErrorKind.BAD_RESULT
+            grades.append(stored)
+
+    def record_error(self, message: str, kind: GraderErrorKind, grades: list[StoredGrade]) -> None:
+        name = self._unique(self.grader.name, grades)
+        grades.append(StoredGrade(name, self.source, error=message, error_kind=kind))
+
+    def record_exception(self, error: BaseException, grades: list[StoredGrade]) -> None:
+        unreadable = isinstance(error, UnreadableVerdict)
+        kind = GraderErrorKind.UNREADABLE_VERDICT if unreadable else GraderErrorKind.EXCEPTION
+        self.record_error(describe_error(error), kind, grades)
+
+    def _unique(self, name: str, grades: list[StoredGrade]) -> str:
+        """A name that no other check of the sample has."""
+        if not grades:
+            return name
+        taken = {grade.grader for grade in grades}
+        if name in taken and name != self.grader.name:
+            name = f"{self.grader.name}.{name}"
+        unused, count = name, 1
+        while unused in taken:
+            count += 1
+            unused = f"{name}_{count}"
+        return unused
 
 
 class Grading:
@@ -194,17 +222,34 @@ def describe_error(error: BaseException) -> str:
     return text
 
 
-def is_async(function: Callable[..., Any] | None) -> bool:
-    """Also for an object with an async `__call__`, and for a decorated function."""
-    if function is None:
+def _fill(stored: StoredGrade, value: Any, threshold: float, signals: dict[Signal, bool]) -> bool:
+    """Put one returned value into `stored`. False if it is no check; ValueError if it cannot be read."""
+    if not isinstance(value, Grade):
+        value = value.item() if hasattr(value, "dtype") and getattr(value, "ndim", 1) == 0 else value
+        value = Grade(passed=value) if isinstance(value, bool) else Grade(score=value)
+    for name, seen in (value.signals or {}).items():
+        if name not in SIGNALS:
+            raise ValueError(f'The grader gave the signal "{name}". The signals are: {", ".join(SIGNALS)}.')
+        signals[name] = bool(seen) or signals.get(name, False)
+    passed, score = value.passed, value.score
+    if passed is None and score is None:
         return False
-    candidates = (
-        function,
-        inspect.unwrap(function),
-        type(function).__call__,
-        getattr(function, "__aenter__", None),
-    )
-    return any(inspect.iscoroutinefunction(item) or inspect.isasyncgenfunction(item) for item in candidates)
+    if score is not None:
+        if not isinstance(score, Real):
+            raise ValueError(
+                f"The grader gave {score!r:.80}. Return a bool, a score from 0 to 1, a Grade or None."
+            )
+        if math.isnan(score) or not -1e-6 <= float(score) <= 1 + 1e-6:
+            raise ValueError(f"The grader gave the score {score}. A score runs from 0 to 1.")
+        score = min(1.0, max(0.0, float(score)))
+    if passed is not None and (isinstance(passed, str) or passed not in (True, False)):
+        raise ValueError(f"The grader gave passed={passed!r:.80}. Give True or False.")
+    stored.passed, stored.score = bool(score >= threshold if passed is None else passed), score
+    if value.reason is not None:
+        stored.reason = to_text(value.reason)
+    if isinstance(value, PairwiseGrade):
+        stored.preference, stored.order_bias = value.preference, value.order_bias
+    return True
 
 
 def _read(value: Any, threshold: float, row: dict[str, Any], signals: dict[str, bool]) -> bool:
