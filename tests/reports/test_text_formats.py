@@ -14,6 +14,7 @@ from scipy.stats import binomtest
 from backslide import Case, Gate, Grade, Suite
 from backslide.reports import history, html, junit, markdown, notebook
 from backslide.reports.baseline_edits import baseline_edits
+from backslide.text.escape import markdown_text
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 SUITE = """
@@ -92,7 +93,7 @@ def test_any_escaped_text_renders_as_itself(text):
     if not text.strip() or "##" in text:
         return
     for frame in ("- {}", "| h |\n| - |\n| {} |"):
-        source = frame.format(markdown.escape(text))
+        source = frame.format(markdown_text(text))
         shown = [token for token in PARSER.parse(source) if token.type == "inline"][-1].children
         assert [(token.type, token.content.replace("\u200b", "")) for token in shown] == [
             ("text", " ".join(text.split()))

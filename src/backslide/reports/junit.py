@@ -1,12 +1,13 @@
 """A report as JUnit XML. It has a failure only where the gate blocks, and an error only where it cannot tell."""
 
-import re
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from backslide.report import Report
 from backslide.reports import wording
-from backslide.reports.wording import Summary, inert, percent
+from backslide.reports.wording import Summary
+from backslide.text.escape import xml_text
+from backslide.text.format import percent
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -14,9 +15,9 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def render(report: Report, *, include_text: bool = False) -> str:
     """One test for the whole suite, one for each category, and one for each case outside the hold-out."""
     summary = report.to_dict()
-    root = Element("testsuites", name=_text(summary["suite"]))
-    _gate(SubElement(root, "testsuite", name=_text(f"{summary['suite']} gate")), summary)
-    _cases(SubElement(root, "testsuite", name=_text(f"{summary['suite']} cases")), report, include_text)
+    root = Element("testsuites", name=xml_text(summary["suite"]))
+    _gate(SubElement(root, "testsuite", name=xml_text(f"{summary['suite']} gate")), summary)
+    _cases(SubElement(root, "testsuite", name=xml_text(f"{summary['suite']} cases")), report, include_text)
     for element in (root, *root):
         tags = Counter(child.tag for child in element.iter())
         element.set("tests", str(tags["testcase"]))
@@ -34,7 +35,9 @@ def _gate(suite: Element, summary: Summary) -> None:
         test = _test(suite, f"{summary['suite']}.gate", "all cases" if name is None else name)
         for tag, status in (("failure", "regressed"), ("error", "undecided")):
             if lines := wording.findings({"findings": own[name]}, status):
-                SubElement(test, tag, message=_text(lines[0]), type=status).text = _text("\n".join(lines))
+                SubElement(test, tag, message=xml_text(lines[0]), type=status).text = xml_text(
+                    "\n".join(lines)
+                )
                 break
         rates = f"pass {percent(row['pass_rate'])} ({wording.interval(row)})"
         SubElement(test, "system-out").text = f"{rates}, baseline {percent(row['baseline_rate'])}"
@@ -57,15 +60,10 @@ def _cases(suite: Element, report: Report, include_text: bool) -> None:
             message += f" ({flip['reason']})" if include_text and flip["reason"] else ""
         in_blocked = flip and not categories.isdisjoint([None, case["category"]])
         if case["case_id"] in named or in_blocked or (below_floor and case["scored"]):
-            SubElement(test, "failure", message=_text(f"{message}."), type="regressed")
+            SubElement(test, "failure", message=xml_text(f"{message}."), type="regressed")
         else:
-            SubElement(test, "skipped", message=_text(f"{message}. This case does not block."))
+            SubElement(test, "skipped", message=xml_text(f"{message}. This case does not block."))
 
 
 def _test(suite: Element, group: str, name: str) -> Element:
-    return SubElement(suite, "testcase", classname=_text(group), name=_text(name))
-
-
-def _text(text: str) -> str:
-    """XML 1.0 has no spelling for control characters, surrogates, U+FFFE or U+FFFF."""
-    return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", inert(text))
+    return SubElement(suite, "testcase", classname=xml_text(group), name=xml_text(name))

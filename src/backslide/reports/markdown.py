@@ -1,7 +1,7 @@
 """A report as a pull request's comment.
 
 Prompts and outputs may hold customers' text, and reasons and errors quote them, so all four appear
-only with `include_text`. Every other text that a user or a model wrote passes through `escape`.
+only with `include_text`. Every other text that a user or a model wrote passes through `markdown_text`.
 """
 
 import re
@@ -11,7 +11,9 @@ from pathlib import Path
 from backslide.report import Report
 from backslide.reports import layout, wording
 from backslide.reports.samples import find_earlier, flip_outputs
-from backslide.reports.wording import Summary, inert, one_line, percent
+from backslide.reports.wording import Summary
+from backslide.text.escape import inert, markdown_text
+from backslide.text.format import one_line, percent
 from backslide.text.phrases import plural
 
 # GitHub takes 65,536 characters. The rest is left for what the Action adds.
@@ -19,16 +21,6 @@ MOST_BYTES = 60_000
 
 _ICONS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️"}
 _MARKS = {"regressed": "❌ regressed", "undecided": "⚠️ not settled", "watch": "watch", "improved": "improved"}
-_MARKUP = re.compile(r"[\\`*\[\]|~]|(?<![^\W_])_|_(?![^\W_])|^[-+#]|\$(?!\d)")
-# GitHub finds mentions, references, emoji and links after it has read the escapes, so these are split instead.
-_LINKED = re.compile(r"@(?=\S)|#(?=\d)|\bGH-(?=\d)|:(?=//|[\w+-]+:)|\bwww(?=\.)", re.IGNORECASE)
-
-
-def escape(text: str, most: int = 400) -> str:
-    """One line that renders as it was written, and that mentions, links and loads nothing."""
-    text = _LINKED.sub("\\g<0>\u200b", inert(one_line(text, most)))
-    text = re.sub(r"^(\d+)([.)])(?= |$)", "\\1\u200b\\2", _MARKUP.sub(r"\\\g<0>", text))
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def render(report: Report, *, include_text: bool = False, since: str | None = None) -> str:
@@ -58,8 +50,8 @@ def _blocks(
     summary: Summary, review: list[str], outputs: list[Summary], include_text: bool, most: int
 ) -> Iterator[str]:
     verdict = summary["verdict"]
-    yield f"## {_ICONS[verdict]} {wording.VERDICTS[verdict]} {escape(wording.headline(summary))}"
-    yield escape(wording.scope(summary))
+    yield f"## {_ICONS[verdict]} {wording.VERDICTS[verdict]} {markdown_text(wording.headline(summary))}"
+    yield markdown_text(wording.scope(summary))
     if review:
         lines = ["[!WARNING]", "**This change alters what the gate checks.**", *_list(review, 10).split("\n")]
         yield "\n".join(f"> {line}" for line in lines)
@@ -97,7 +89,7 @@ def _categories(summary: Summary, most: int) -> Iterator[str]:
             name,
             f"{row['cases']:,}",
             *[percent(row["baseline_rate"])] * compared,
-            escape(percent(row["pass_rate"])),
+            markdown_text(percent(row["pass_rate"])),
             wording.interval(row),
             *[wording.points(row), wording.p_value(row["p_value"]), _MARKS.get(row["mark"], "")] * compared,
         ]
@@ -128,7 +120,7 @@ def _flips(flips: list[Summary], reasons: bool, most: int) -> Iterator[str]:
             _name(flip["category"]),
             percent(flip["baseline_rate"]),
             percent(flip["pass_rate"]),
-            *[escape(flip["reason"] or "", 200)] * reasons,
+            *[markdown_text(flip["reason"] or "", 200)] * reasons,
         ]
         for flip in flips[:most]
     )
@@ -158,7 +150,9 @@ def _figures(summary: Summary, most: int) -> Iterator[str]:
 
 def _name(text: str) -> str:
     return (
-        f"`{text}`" if re.fullmatch(r"\w[\w./:=+ -]{0,80}", text) and "::" not in text else escape(text, 80)
+        f"`{text}`"
+        if re.fullmatch(r"\w[\w./:=+ -]{0,80}", text) and "::" not in text
+        else markdown_text(text, 80)
     )
 
 
@@ -168,7 +162,7 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _list(lines: Sequence[str], most: int) -> str:
-    shown = [*(escape(line, 600) for line in lines[:most]), *_more(len(lines) - most)]
+    shown = [*(markdown_text(line, 600) for line in lines[:most]), *_more(len(lines) - most)]
     return "\n".join(f"- {line}" for line in shown)
 
 

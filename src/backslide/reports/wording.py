@@ -1,10 +1,11 @@
 """The sentences and figures that every format shares. All take `Report.to_dict()`, and give plain text."""
 
 import os
-import re
 import shlex
 from typing import Any
 
+from backslide.text.escape import inert  # noqa: F401
+from backslide.text.format import dollars, duration, one_line, p_value, percent  # noqa: F401
 from backslide.text.phrases import listed, plural
 
 Summary = dict[str, Any]
@@ -18,28 +19,6 @@ DASHBOARD = {
     "escalation_rate": "escalated",
 }
 _ROLES = {"task": "Task", "judge": "Judges", "version_check": "Version checks"}
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-
-
-def inert(text: str) -> str:
-    """Text that no terminal or CI runner takes for a command: no escape codes, `::name::` or `##[name]`."""
-    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-    return re.sub(r"(?<![\w:])::(?=[a-z-]+[ :])", ": :", re.sub(r"##(?=\w*\[)", "# #", text))
-
-
-def one_line(text: str, most: int = 200) -> str:
-    text = " ".join(text[: 4 * most].split())
-    return text if len(text) <= most else f"{text[: most - 3]}..."
-
-
-def percent(rate: float | None) -> str:
-    """Never rounded to 0% or 100% unless it is."""
-    if rate is None:
-        return "-"
-    whole = f"{rate:.0%}"
-    if whole in ("0%", "100%") and 1e-9 < rate < 1 - 1e-9:
-        return "<1%" if rate < 0.5 else ">99%"
-    return whole
 
 
 def interval(row: Summary) -> str:
@@ -52,24 +31,6 @@ def points(row: Summary) -> str:
         return "-"
     change = (row["paired_rate"] - row["baseline_rate"]) * 100
     return "0" if abs(change) < 0.05 else f"{change:+.1f}"
-
-
-def p_value(p: float | None) -> str:
-    return "-" if p is None else f"{p:.2f}" if p >= 0.01 else f"{p:.1g}"
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "unknown"
-    if amount < 1e-5:
-        return "<$0.00001" if amount else "$0"
-    return f"${amount:,.{2 if amount >= 1 else 4 if amount >= 1e-3 else 5}f}"
-
-
-def duration(ms: float | None) -> str:
-    return (
-        "-" if ms is None else f"{ms / 1000:.1f} s" if ms >= 1000 else f"{ms:.0f} ms" if ms >= 1 else "<1 ms"
-    )
 
 
 def headline(summary: Summary) -> str:
