@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from backslide.flows.runtime.steps import Steps, run_flow
+from backslide.provenance.git import environment_outside_hooks
 from backslide.store.files import store_root
 from backslide.suite import Suite
 from backslide.suite_file import load_suite
 from backslide.tasks.bisect.commits import Commits, DoesNotRun, OverBudget
 from backslide.tasks.bisect.conclusion import blame_commits, blame_no_commit
 from backslide.tasks.bisect.evidence import Ends
-from backslide.tasks.bisect.git import own_environment
 from backslide.tasks.bisect.question import Question, Request, frame_question
 from backslide.tasks.bisect.result import Result, Step
 from backslide.tasks.bisect.sampling import compare_ends, confirm, try_commit
@@ -26,7 +26,7 @@ MOST_SKIPPED = 25
 
 def bisect(request: Request, on_step: Callable[[Step], None] = lambda step: None) -> Result:
     """Find the commit that broke a category or a case, as a Prefect flow or with `direct` as plain calls."""
-    environment = own_environment()  # as it is before today's code has set anything
+    environment = environment_outside_hooks()  # as it is before today's code has set anything
     suite = _load_without_a_trace(request.suite)
 
     def body(steps: Steps) -> Result:

@@ -15,8 +15,8 @@ from typing import Any
 import orjson
 
 from backslide.calls.recordings import DAY_S, Recordings
+from backslide.provenance.git import GitError
 from backslide.store.files import Store
-from backslide.tasks.bisect.git import GitError
 from backslide.tasks.bisect.question import Question, Request
 from backslide.text.json import to_json
 from backslide.text.keys import scrub_text

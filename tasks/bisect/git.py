@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -10,28 +9,21 @@ from itertools import islice
 from pathlib import Path
 
 from backslide.errors import InputError
+from backslide.provenance.git import GitError, git, git_bytes
 from backslide.text.json import digest
 
-# Git sets these for hooks, and they would point a worktree's commands at the user's own index.
-_OF_THE_CALLER = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _MOST_FILES, _MOST_BYTES = 2000, 50_000_000
 _SUBMODULE = "160000"
 
 
-class GitError(InputError):
-    pass
-
-
-def own_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _OF_THE_CALLER}
-
-
 class Repository:
     def __init__(self, root: Path) -> None:
+        if not shutil.which("git"):
+            raise InputError("Bisect needs git, which is not installed.")
         self.root = root
 
     def git(self, *arguments: str | Path) -> str:
-        return os.fsdecode(self._run(*arguments)).rstrip("\n")
+        return git(self.root, *arguments)
 
     def commit(self, revision: str) -> str | None:
         try:
@@ -76,7 +68,7 @@ class Repository:
         for path, wanted in hashes.items():
             if (name := Path(os.path.relpath(home / path, self.root)).as_posix()) in tracked:
                 try:
-                    content = self._run("cat-file", "--filters", f"{commit}:{name}")
+                    content = git_bytes(self.root, "cat-file", "--filters", f"{commit}:{name}")
                 except GitError:
                     return False
                 if digest(content.replace(b"\r\n", b"\n")) != wanted:
@@ -125,17 +117,6 @@ class Repository:
 
     def _names(self, *arguments: str) -> list[str]:
         return self.git(*arguments).split("\0")[:-1]
-
-    def _run(self, *arguments: str | Path) -> bytes:
-        quiet = ["--no-optional-locks", "-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false"]
-        if not shutil.which("git"):
-            raise InputError("Bisect needs git, which is not installed.")
-        done = subprocess.run(
-            ["git", *quiet, *arguments], cwd=self.root, env=own_environment(), capture_output=True
-        )
-        if done.returncode:
-            raise GitError(f"git {arguments[0]} failed: {os.fsdecode(done.stderr).strip()}")
-        return done.stdout
 
 
 def _not_worth_copying(folder: str | Path, names: list[str]) -> list[str]:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from backslide.cases import checks
-from backslide.cases.misspelling import meant
 from backslide.cases.problems import shown
 from backslide.cases.readers.json import parse_json
 from backslide.cases.signature import Signature
 from backslide.cases.source import plain_name
 from backslide.cases.values import Kind, as_choices, as_conversation, as_flag, as_label
+from backslide.text.spelling import meant
 
 #: A case's plain fields, inputs, expect and metadata.
 Parts = tuple[dict[str, Any], dict[str, Any], dict[str, Any], dict[str, Any]]

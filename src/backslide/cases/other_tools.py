@@ -6,10 +6,10 @@ from typing import Any
 from backslide.cases import checks
 from backslide.cases.attachments import inlined
 from backslide.cases.layout import Layout, Parts
-from backslide.cases.misspelling import meant
 from backslide.cases.problems import shown
 from backslide.cases.source import Source, plain_name
 from backslide.text.json import to_text
+from backslide.text.spelling import meant
 
 _IN_TASK = "Do that in the task"
 _IN_GRADER = "Do that in a Python grader"

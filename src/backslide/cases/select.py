@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 from typing import TYPE_CHECKING
 
 from backslide.errors import InputError
 from backslide.options import Selection
 from backslide.text.json import digest
+from backslide.text.spelling import closest
 
 if TYPE_CHECKING:
     import polars as pl
@@ -66,7 +66,7 @@ def _smoke(cases: pl.DataFrame) -> pl.Series:
 
 
 def _not_found(word: str, name: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(name, known[:5000], n=3)
+    close = closest(name, known)
     listing = ", ".join(close or known[:10]) or "none"
     hint = f"Did you mean {listing}?" if close else f"The suite has: {listing}{', ..' * (len(known) > 10)}."
     return f'No case has the {word} "{name}". {hint}'

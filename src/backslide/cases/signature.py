@@ -1,6 +1,5 @@
 """The inputs that a task takes."""
 
-import difflib
 import functools
 import inspect
 import sys
@@ -10,6 +9,7 @@ from typing import Any
 
 from backslide.cases.source import plain_name
 from backslide.errors import InputError
+from backslide.text.spelling import closest
 
 
 class Signature:
@@ -74,7 +74,7 @@ class Signature:
         wanted = (missing or self.names or ["input"])[0]
         fix = "Add it."
         if others:
-            column = difflib.get_close_matches(wanted, others, n=1, cutoff=0)[0]
+            column = closest(wanted, others, likeness=0)[0]
             fix = (
                 f"Its other columns are {', '.join(list(others)[:12])}. Rename the right one, or map it, "
                 f'as in Suite(columns={{"{column}": "inputs.{wanted}"}}).'

@@ -1,7 +1,7 @@
 """What has gone wrong with a suite's cases, and what to do about it."""
 
-import subprocess
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from itertools import islice
@@ -19,6 +19,7 @@ from backslide.curation.overlap import Overlap
 from backslide.curation.words import texts_in
 from backslide.errors import InputError
 from backslide.graders.safety import should_refuse
+from backslide.provenance.git import GitError, git
 from backslide.store.files import Store
 from backslide.store.runs import complete_runs
 from backslide.store.views import Views, quote
@@ -252,17 +253,9 @@ def _ageing(dataset: Dataset, today: date) -> Iterator[Finding]:
 
 
 def _last_change(path: Path) -> date:
-    """A checkout makes every file new, so git's date counts for a file that is as committed."""
-
-    def git(*arguments: str) -> str:
-        command = ["git", "--no-optional-locks", "--literal-pathspecs", *arguments, "--", path.name]
-        return subprocess.run(
-            command, cwd=path.parent, capture_output=True, text=True, check=True
-        ).stdout.strip()
-
-    try:
-        if not git("status", "--porcelain"):
-            return date.fromisoformat(git("log", "-1", "--format=%cs"))
-    except (OSError, subprocess.CalledProcessError, ValueError):
-        pass
+    """When the file last changed. For a committed file that is git's date, as a checkout resets the file's."""
+    literal = f":(literal){path.name}"
+    with suppress(GitError, ValueError):
+        if not git(path.parent, "status", "--porcelain", "--", literal):
+            return date.fromisoformat(git(path.parent, "log", "-1", "--format=%cs", "--", literal))
     return date.fromtimestamp(path.stat().st_mtime)

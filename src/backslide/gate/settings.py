@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from backslide.errors import InputError
+from backslide.text.spelling import closest
 
 DEFAULT_MAX_DROP = 5
 
@@ -92,9 +93,7 @@ class Gate:
             return
         known = set(categories)
         if unknown := sorted(set(self.max_drop) - known - {"*"}):
-            from difflib import get_close_matches
-
-            nearest = get_close_matches(unknown[0], known, n=1)
+            nearest = closest(unknown[0], known)
             hint = f'Did you mean "{nearest[0]}"?' if nearest else "Correct the name or remove it."
             raise InputError(f'Gate: max_drop names "{unknown[0]}", but no case has that category. {hint}')
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from backslide.errors import InputError
-from backslide.provenance.git import project_root
+from backslide.provenance.git import GitError, git, project_root
 from backslide.store.compaction import long_ago
 from backslide.store.files import Store, now
 from backslide.store.journal import is_claimed
@@ -77,12 +76,8 @@ def _baselines_under(root: Path) -> Iterable[Path]:
 
 
 def _named_on_branches(root: Path) -> set[str]:
-    def git(*arguments: str) -> str:
-        return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True).stdout
-
-    with suppress(FileNotFoundError):  # There is no git.
-        if tips := set(git("for-each-ref", "--format=%(objectname)").split()):
-            return set(
-                _RUN_ID.findall(git("grep", "-ohE", "[0-9]{8}-[0-9]{6}-[0-9a-f]{6}", *tips, "--", _BASELINES))
-            )
+    with suppress(GitError):  # There is no repository, or grep found nothing.
+        if tips := set(git(root, "for-each-ref", "--format=%(objectname)").split()):
+            pattern = "[0-9]{8}-[0-9]{6}-[0-9a-f]{6}"
+            return set(_RUN_ID.findall(git(root, "grep", "-ohE", pattern, *tips, "--", _BASELINES)))
     return set()
