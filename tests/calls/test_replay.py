@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from provider import PROBE, Provider, Reply, last_message
 
 from backslide.calls.interception import patches
+from backslide.calls.meter import Meter
 from backslide.calls.protocols.endpoints import endpoint_of, serves_bare_model
 from backslide.calls.protocols.request import describe, read_request
 from backslide.calls.recordings import FILE, Recordings
@@ -343,7 +344,7 @@ def test_a_version_check_sends_no_key_to_a_stranger(provider):
 
 
 def test_a_library_that_cannot_be_patched_stops_the_run(meter, monkeypatch):
-    monkeypatch.setattr(patches, "failure", None)
+    monkeypatch.setattr(Meter, "unsupported_library", None)
     patches._checked(patches._httpx)(type(sys)("httpx"))
     assert "cannot see calls made through this version of httpx" in meter().stopped
 

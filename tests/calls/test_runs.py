@@ -253,7 +253,7 @@ def test_an_estimate_counts_only_what_would_be_live(provider, ask):
     assert "300 tokens are assumed" in cold.text()
     suite.run(direct=True)
     warm, deeper, fresh = (
-        estimate(suite, Options(**given)) for given in ({}, {"samples": 3}, {"fresh": True})
+        estimate(suite, Options.of(**given)) for given in ({}, {"samples": 3}, {"fresh": True})
     )
     assert (warm.task_usd, warm.replayed_calls, warm.live_calls) == (0, 8, 1)
     assert (deeper.task_usd, fresh.task_usd) == pytest.approx((16 * CALL_USD, 8 * CALL_USD))

@@ -12,6 +12,7 @@ from backslide.calls.budget import Admission
 from backslide.calls.faults import Answer, fault_of, refusal
 from backslide.calls.latency import Span
 from backslide.calls.prices import own_price
+from backslide.calls.protocols.endpoints import serves_bare_model
 from backslide.calls.protocols.reply import Reading, read_reply, without_usage
 from backslide.calls.protocols.request import Request, describe, server_state
 from backslide.calls.recordings import Recording
@@ -38,9 +39,10 @@ class Exchange:
         call.input_hash = scope.inputs_hash() if scope.inputs_hash else None
         call.cost_usd = call.billed_usd = 0.0
         self.waiter = Waiter(scope, call)
-        self.sender = Sender(
-            self.waiter, request, bool(self.accept) or self.meter.serves_bare_model(self.endpoint)
-        )
+        known, url = self.meter.bare_models, self.endpoint.url
+        if url not in known:
+            known[url] = serves_bare_model(self.endpoint, self.meter.models.endpoints)
+        self.sender = Sender(self.waiter, request, trusted=bool(self.accept) or known[url])
         self.name = f"{call.endpoint} {call.model} {call.prompt_hash} {call.tools_hash} {call.params_hash}"
         self.key = ""
         self.awaited = True  # the sample is waiting on the provider, not on its own code
@@ -136,7 +138,7 @@ class Exchange:
             [self.name, scope.sample, occurrence]
         )
         yield from self.waiter.claim(self.key)
-        found = [r for r in meter.recordings.find(self.key) if not meter.fresh or r.run_id == meter.run_id]
+        found = meter.replayable(self.key)
         if not found:
             return None
         version = yield from self.sender.served_version()

@@ -1,13 +1,22 @@
 """One model call, as graders read it and as the `calls` view shows it."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    """On whose behalf a call was made."""
+
+    TASK = "task"
+    JUDGE = "judge"
+    VERSION_CHECK = "version_check"
 
 
 @dataclass(slots=True)
 class Call:
-    """None means unknown, never zero."""
+    """A request, its reply and its cost. A count or a cost of None is unknown, never zero."""
 
-    role: str = "task"  # task, judge, or version_check
+    role: Role = Role.TASK
     grader: str | None = None
     endpoint: str | None = None
     model: str | None = None
@@ -35,3 +44,19 @@ class Call:
     recording: str | None = None  # names one draw: its replays share it, and no other draw does
     not_kept: str | None = None  # why the reply cannot be replayed
     error: str | None = None
+
+
+@dataclass(slots=True)
+class TokenCounts:
+    """A call's tokens, split in the ways that providers price them."""
+
+    input: int | None = None  # includes those read from and written to the provider's cache
+    output: int | None = None  # includes the reasoning ones
+    cached: int | None = None
+    reasoning: int | None = None
+    written: int = 0  # to the provider's cache
+    written_for_hour: int = 0  # part of `written`
+
+    def fill(self, call: Call) -> None:
+        call.input_tokens, call.output_tokens = self.input, self.output
+        call.cached_tokens, call.reasoning_tokens = self.cached, self.reasoning

@@ -9,12 +9,12 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from backslide.calls.latency import Span, correction, covered
+from backslide.calls.record import Call, Role
 from backslide.text.json import fingerprint
 
 if TYPE_CHECKING:
     from backslide.calls.exchange import Exchange
     from backslide.calls.meter import Meter
-    from backslide.calls.record import Call
 
 MAX_WAITED_S = 3600.0
 LOOP_CALLS = 10
@@ -29,7 +29,7 @@ accepting: ContextVar[Callable[[Call], bool] | None] = ContextVar("backslide_acc
 class Scope:
     """While it is `current`, model calls are credited to it. Get one from `Meter.scope`."""
 
-    role = "task"
+    role = Role.TASK
     grader: str | None = None
     sandboxed: Sequence[tuple[ContextVar[Any], Any]] = ()  # what the sample's sandbox has set
     closed = False
@@ -80,7 +80,7 @@ class Scope:
 
     def replies(self) -> str | None:
         """Equal for two samples only if their tasks got the very same draws."""
-        drawn = [call.recording for call in self.calls if call.role == "task" and call.recording]
+        drawn = [call.recording for call in self.calls if call.role == Role.TASK and call.recording]
         return fingerprint(sorted(drawn)) if drawn else None
 
     @contextmanager

@@ -7,22 +7,31 @@ be running, and its calls must be refused.
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import cache, wraps
 from types import ModuleType
 from typing import Any
 
 from backslide.calls.interception.threads import active, carried
+from backslide.calls.meter import Meter
 from backslide.calls.scope import ENDED, OFFLINE, current
 from backslide.calls.settings import Usage
-
-#: Set when a library is not as expected, so that its calls would go unseen. It stops every run.
-failure: str | None = None
 
 # These call the application in this process. Its own model calls are seen, further down.
 _IN_PROCESS = frozenset({"ASGITransport", "WSGITransport", "MockTransport", "_TestClientTransport"})
 _WAYS_OUT = frozenset({"socket.connect", "subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"})
 SEALED = "An estimate makes no connection and starts no program."
+
+
+@contextmanager
+def intercept(meter: Meter) -> Iterator[Meter]:
+    """Catch the model calls of the meter's samples for the length of a run, and then close the meter."""
+    install()
+    if meter.sealed:
+        guard_unseen()
+    with closing(meter):
+        yield meter
 
 
 @cache
@@ -38,11 +47,10 @@ def install() -> None:
 
 def _checked(patch: Callable[[Any], None]) -> Callable[[ModuleType], None]:
     def apply(module: ModuleType) -> None:
-        global failure
         try:
             patch(module)
         except AttributeError as error:
-            failure = (
+            Meter.unsupported_library = (
                 f"Backslide cannot see calls made through this version of {module.__name__} ({error}). "
                 "Upgrade Backslide, or install an earlier version of that library."
             )

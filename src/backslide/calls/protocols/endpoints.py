@@ -102,7 +102,11 @@ def endpoint_of(url: str) -> Endpoint | None:
 
 
 def serves_bare_model(endpoint: Endpoint, named: Iterable[str]) -> bool:
-    """Any other endpoint may be an application, whose prompt can change out of sight."""
+    """Whether it is a known provider's, or under one of the base URLs that the user has `named`.
+
+    Any other endpoint may be an application, whose prompt can change out of sight.
+    """
+    named = [named] if isinstance(named, str) else named
     return bool(endpoint.provider or named_by(endpoint)) or any(_under(endpoint, base) for base in named)
 
 

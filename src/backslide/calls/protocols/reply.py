@@ -7,22 +7,13 @@ from typing import Any
 
 import orjson
 
-from backslide.calls.record import Call
+from backslide.calls.record import Call, TokenCounts
 from backslide.text.json import to_json
 
 Event = dict[str, Any]
 
 
-@dataclass(slots=True)
-class Tokens:
-    """`input` includes those read from and written to the provider's cache; `output`, the reasoning ones."""
-
-    input: int | None = None
-    output: int | None = None
-    cached: int | None = None
-    reasoning: int | None = None
-    written: int = 0
-    written_for_hour: int = 0  # part of `written`
+Tokens = TokenCounts
 
 
 @dataclass(slots=True)
