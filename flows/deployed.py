@@ -9,7 +9,7 @@ from prefect.states import Completed, Failed, State
 from backslide.flows.deployments import BUDGET_USD, MAX_CALLS, Job
 from backslide.flows.runtime.connection import prefect_api
 from backslide.flows.runtime.steps import PrefectSteps
-from backslide.reports.wording import inert
+from backslide.text.escape import inert
 from backslide.text.keys import scrub_text
 
 

@@ -1,25 +1,32 @@
-"""The evaluate flow: stage the cases, sample them in shards, land the results, compare, and report."""
+"""The evaluate flow: stage the cases, sample them in shards, publish the results, compare, and report."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from backslide.baseline.snapshot import Snapshot
 from backslide.errors import InputError
 from backslide.flows.runtime.steps import Steps, run_flow
-from backslide.options import UNGATED, Host, Mode, Options
+from backslide.options import UNGATED, Execution, Host, Mode, Options
 from backslide.report import Report
+from backslide.states import RunStatus
 from backslide.store.files import store_root
 from backslide.suite import Suite
 from backslide.tasks.compare.verdict import compare, judges_changed, summarize
-from backslide.tasks.finish import end, land
+from backslide.tasks.finish import publish_results, record_end
 from backslide.tasks.run import Run
 from backslide.tasks.sample.sampler import Sampler, sample_shard
+from backslide.tasks.sample.sinks import StoreSink
 from backslide.tasks.stage import stage
+
+if TYPE_CHECKING:
+    from backslide.tasks.distributed.coordinator import Workers
 
 
 def evaluate(suite: Suite, options: Options, host: Host | None = None) -> Report:
-    """Run a suite as a Prefect flow, or with `options.execution.direct` as plain calls."""
+    """Run a suite as a Prefect flow, or with `direct` as plain calls."""
     return run_flow(
         "backslide-evaluate",
         lambda steps: evaluate_with(steps, suite, options, host),
@@ -37,18 +44,18 @@ def evaluate_with(
     host: Host | None = None,
     first: Callable[[Steps, Run, Sampler], None] | None = None,
 ) -> Report:
-    """The steps, in their order. Other flows call this to make a run one of their own steps.
+    """Run the steps in their order. Other flows call this to make a run one of their own steps.
 
     `first` may draw some of the run's samples ahead of the rest, within the same budget.
     """
     with ExitStack() as cleanup:
-        sampler_of = _here_or_on_workers(suite, options, cleanup)
+        workers = _connect_workers(suite, options.execution, cleanup)
         run = steps.call(stage, suite, options, cleanup)
-        with _ended_if_interrupted(run), sampler_of(run, host) as sampler:
+        with _ended_if_interrupted(run), _sampler(run, workers, host) as sampler:
             if first:
                 first(steps, run, sampler)
-            steps.map(sample_shard, run.shards(), sampler)
-            steps.call(land, sampler)
+            steps.map(sample_shard, run.shards(), sampler, stop=sampler.pool.close)
+            steps.call(publish_results, sampler)
             snapshot = steps.call(summarize, run, retries=1)
             if judges_changed(run, snapshot) and not sampler.stopped:
                 run.baseline = _regraded_baseline(steps, run, sampler, host)
@@ -58,29 +65,32 @@ def evaluate_with(
     return report
 
 
-def _here_or_on_workers(
-    suite: Suite, options: Options, cleanup: ExitStack
-) -> Callable[[Run, Host | None], Sampler]:
-    if options.execution.dask is None:
-        return Sampler
+def _connect_workers(suite: Suite, execution: Execution, cleanup: ExitStack) -> "Workers | None":
+    if execution.dask is None:
+        return None
     from backslide.flows.runtime.dask import dask_workers
-    from backslide.tasks.distributed.coordinator import Dispatcher
 
-    workers = cleanup.enter_context(
-        dask_workers(options.execution.dask, suite, direct=options.execution.direct)
-    )
-    return lambda run, host: Dispatcher(run, host, workers)
+    return cleanup.enter_context(dask_workers(execution.dask, suite, direct=execution.direct))
+
+
+def _sampler(run: Run, workers: "Workers | None", host: Host | None) -> Sampler:
+    sink = StoreSink(run)
+    if workers is None:
+        return Sampler(run, sink, host=host)
+    from backslide.tasks.distributed.coordinator import WorkerPool
+
+    return Sampler(run, sink, partial(WorkerPool, workers, sink), host=host)
 
 
 def _regraded_baseline(steps: Steps, run: Run, sampler: Sampler, host: Host | None) -> Snapshot | None:
-    """The baseline's stored outputs under today's judges, or the baseline as it is if that cannot be had."""
+    """Grade the baseline's stored outputs with today's judges. If that fails, give the baseline as it is."""
     given = run.options
     options = Options(
         Mode.REGRADE,
         given.gating.baseline or str(run.suite.baseline_file),
         selection=given.selection,
         execution=given.execution,
-        spending=given.spending.after(run.spent_usd + sampler.billed_usd),
+        spending=given.spending.after(run.spent_usd + sampler.meter.billed_usd),
         gating=UNGATED,
     )
     try:
@@ -88,8 +98,9 @@ def _regraded_baseline(steps: Steps, run: Run, sampler: Sampler, host: Host | No
     except InputError as error:
         run.not_regraded = f"{error} "
         return run.baseline
-    sampler.count_spent(report.billed_usd)
-    if report.status != "complete":
+    run.spent_usd += report.billed_usd
+    sampler.meter.budget.count_spent(report.billed_usd)
+    if report.status != RunStatus.COMPLETE:
         run.not_regraded = "Regrading the baseline's outputs was cut short. "
         return run.baseline
     assert run.baseline
@@ -106,5 +117,5 @@ def _ended_if_interrupted(run: Run) -> Iterator[None]:
         yield
     except BaseException as error:
         with suppress(OSError):
-            end(run, "interrupted", f"The run was interrupted ({type(error).__name__}).")
+            record_end(run, RunStatus.INTERRUPTED, f"The run was interrupted ({type(error).__name__}).")
         raise

@@ -13,6 +13,7 @@ from backslide.flows.evaluate import evaluate_with
 from backslide.flows.runtime.steps import Steps
 from backslide.report import Report
 from backslide.reports import wording
+from backslide.states import Trigger
 from backslide.store.compaction import compact
 from backslide.store.files import Store
 from backslide.store.runs import complete_runs
@@ -22,8 +23,9 @@ from backslide.tasks.run import Run
 from backslide.tasks.sample.sampler import Sampler
 from backslide.tasks.scheduled import canary
 from backslide.tasks.scheduled.notify import Problem, crash, notify
-from backslide.tasks.scheduled.state import own_folder, turn
+from backslide.tasks.scheduled.state import run_lock
 from backslide.tasks.scheduled.watch import mark_handled, was_handled
+from backslide.text.format import one_line
 
 _RUNS_SEARCHED = 200
 TRIGGERED_BY = {"schedule": "The nightly run", "model_changed": "The run after a change of model"}
@@ -37,24 +39,25 @@ class Night:
 
 
 def nightly(steps: Steps, job: Job, trigger: str = "schedule", change: str = "") -> Night | None:
-    """None if the event's `change` has had its run already."""
+    """Make one unattended run. Gives None if the event's `change` has had its run already."""
     store = Store(job.store, create=True)
     try:
         suite = load_suite(job.suite)
-        with turn(store, suite.name):
+        with run_lock(store, suite.name):
             if change and was_handled(store, suite.name, change):
                 return None
             options = job.options(
                 holdout=True,
                 trigger=trigger,
-                fresh=trigger == "model_changed",
+                fresh=trigger == Trigger.MODEL_CHANGED,
                 direct=type(steps) is Steps,
             )
-            report = evaluate_with(steps, suite, options, first=_renew_recordings)
+            renewal = _Renewal()
+            report = evaluate_with(steps, suite, options, first=renewal)
             if change:
                 mark_handled(store, suite.name, change)
         page = steps.call(write_page, report, retries=1)
-        problem = problem_of(report, suite, page)
+        problem = problem_of(report, suite, page, renewal.alarm)
     except Exception as error:
         steps.call(notify, store, job.suite, crash(job.suite, "an unattended run", error), job.notify)
         raise
@@ -64,36 +67,43 @@ def nightly(steps: Steps, job: Job, trigger: str = "schedule", change: str = "")
     return Night(report, page, problem)
 
 
-def _renew_recordings(steps: Steps, run: Run, sampler: Sampler) -> None:
-    """Decide, before the run's other samples are drawn, which recordings they may still replay."""
-    recordings, began = sampler.meter.recordings, time.time()
-    recorded = steps.call(canary.recorded_cases, run, recordings)
-    if recorded.is_empty():
-        return
-    changed = run.options.trigger == "model_changed"
-    if not changed:
-        chosen = canary.choose_canary(recorded, run.dataset.frame)
-        old = steps.call(canary.replay_canary, run, chosen)
-        new = steps.call(canary.redraw_canary, run, chosen, sampler)
-        shift = steps.call(canary.find_shift, old, new)
-        changed = shift is not None
-        run.notes.append(
-            canary.CUT_SHORT if sampler.stopped and not changed else canary.account(old, new, shift)
-        )
-    oldest_kept = began if changed else began - canary.WEEK_S
-    steps.call(recordings.retire, drawn_before=oldest_kept, input_hashes=recorded["input_hash"])
+@dataclass
+class _Renewal:
+    """Decides, before the run's other samples are drawn, which recordings they may still replay."""
+
+    alarm: str | None = None
+
+    def __call__(self, steps: Steps, run: Run, sampler: Sampler) -> None:
+        recordings, began = sampler.meter.recordings, time.time()
+        recorded = steps.call(canary.recorded_cases, run, recordings)
+        if recorded.is_empty():
+            return
+        changed = run.options.trigger == Trigger.MODEL_CHANGED
+        if not changed:
+            chosen = canary.choose_canary(recorded, run.dataset.frame)
+            old = steps.call(canary.replay_canary, run, chosen)
+            new = steps.call(canary.redraw_canary, run, chosen, sampler)
+            shift = steps.call(canary.find_shift, old, new)
+            changed = shift is not None
+            run.notes.append(
+                canary.CUT_SHORT if sampler.stopped and not changed else canary.account(old, new, shift)
+            )
+            self.alarm = run.notes[-1] if changed else None
+        oldest_kept = began if changed else began - canary.WEEK_S
+        steps.call(recordings.retire, drawn_before=oldest_kept, input_hashes=recorded["input_hash"])
 
 
 def write_page(report: Report) -> Path:
     """Keep the run's HTML report in the store."""
     from backslide.reports.html import render
 
-    page = own_folder(report.store, "reports") / f"{report.run_id}.html"
+    page = report.store.own_folder("reports") / f"{report.run_id}.html"
     write_text(page, render(report))
     return page
 
 
-def problem_of(report: Report, suite: Suite, page: Path) -> Problem | None:
+def problem_of(report: Report, suite: Suite, page: Path, alarm: str | None = None) -> Problem | None:
+    """Say what people should be told of a run, if anything. `alarm` is the note of a canary that fired."""
     summary = report.to_dict()
     if report.verdict == "pass":
         if summary["baseline_run_id"] or suite.gate.threshold is not None:
@@ -105,8 +115,8 @@ def problem_of(report: Report, suite: Suite, page: Path) -> Problem | None:
     places = {str(cause.get("category") if status == "regressed" else cause["kind"]) for cause in causes}
     commit = f" on commit {summary['git_commit'][:12]}" if summary["git_commit"] else ""
     lines = [
-        *map(wording.one_line, wording.findings(summary, status)[:4]),
-        *(note for note in summary["notes"] if note.startswith(canary.FIRED)),
+        *map(one_line, wording.findings(summary, status)[:4]),
+        *([alarm] if alarm else []),
         f"{TRIGGERED_BY.get(summary['trigger'], 'A run')}{commit}: backslide show {report.run_id}",
         f"Report: {page}",
     ]

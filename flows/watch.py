@@ -11,7 +11,7 @@ from backslide.suite import Suite
 from backslide.suite_file import load_suite
 from backslide.tasks.scheduled.notify import Problem, crash, notify
 from backslide.tasks.scheduled.watch import (
-    Model,
+    WatchedModel,
     can_check,
     check_model,
     find_models,
@@ -41,16 +41,16 @@ def _check(steps: Steps, job: Job, store: Store) -> list[str]:
         first = job.options(smoke=True, samples=1, compare=False, trigger="schedule")
         models = models_of(evaluate_with(steps, suite, first).views)
     watched = [model for model in models if can_check(model, suite)]
-    checks = list(zip(watched, steps.map(check_model, watched, suite, store, width=1), strict=True))
+    checks = [(model, steps.call(check_model, model, suite, store)) for model in watched]
     lines = [f"{model.key}: {served.version or served.status}" for model, served in checks]
     lines += [
         f"{model.key}: not watched. If it serves a bare model, name it in Models(endpoints=[...])."
         for model in models
         if model not in watched
     ]
-    for change in steps.call(note_versions, store, suite.name, checks):
-        steps.call(announce, MODEL_CHANGED, suite, change)
-        lines += [f"{new['model']} changed from {new['from']} to {new['to']}." for new in change["models"]]
+    for name, change in steps.call(note_versions, store, suite.name, checks).items():
+        steps.call(announce, MODEL_CHANGED, suite, {"change": name, "models": change.models})
+        lines += [f"{new['model']} changed from {new['from']} to {new['to']}." for new in change.models]
     for model, served in checks:
         if served.status == "retired":
             steps.call(announce, MODEL_RETIRED, suite, {"model": model.model})
@@ -69,7 +69,7 @@ def announce(event: str, suite: Suite, payload: dict[str, Any]) -> None:
     emit_event(event, resource, payload=payload)
 
 
-def _trouble(suite: Suite, model: Model, served: Served) -> Problem | None:
+def _trouble(suite: Suite, model: WatchedModel, served: Served) -> Problem | None:
     if served.status not in _TROUBLE:
         return None
     subject = f"{suite.name}: the model {model.model} {_TROUBLE[served.status]}"

@@ -1,7 +1,7 @@
 """Building on an earlier run: resuming it, retrying its errors, deepening it or regrading its outputs."""
 
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import polars as pl
 
@@ -13,22 +13,42 @@ from backslide.gate.evidence import Evidence
 from backslide.options import Execution, Gating, Mode, Options, Spending
 from backslide.provenance.files import changed_files
 from backslide.provenance.functions import grader_fingerprint, source_fingerprint
-from backslide.states import RunStatus, Trigger
+from backslide.states import Outcome, Phase, RunStatus, Trigger
 from backslide.store.files import Store
 from backslide.store.runs import StoredRun, describe, newest_first
 from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks.run import Run
 from backslide.tasks.sample.grading import Grading
-from backslide.tasks.sample.sampler import HELD
+from backslide.tasks.sample.output import OutputType
+from backslide.tasks.sample.sinks import HELD
 from backslide.text.json import digest, fingerprint
 from backslide.text.phrases import listed
 
 Part = TypeVar("Part", Execution, Spending, Gating)
 
 
-def identity(run: Run) -> dict[str, Any]:
-    """With the hashes of its files, this is what makes two runs runs of the same thing."""
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """Two runs are of the same code and cases if this and the hashes of their files are equal."""
+
+    cases_hash: str
+    graders_hash: str
+    task_hash: str
+    graders: dict[str, str]  # name: fingerprint
+
+    def differences(self, other: "Identity | StoredRun") -> list[str]:
+        """Name the parts that differ, for a message."""
+        parts = {
+            "the cases": self.cases_hash != other.cases_hash,
+            "the graders": self.graders_hash != other.graders_hash,
+            "the task": self.task_hash != other.task_hash,
+        }
+        return [words for words, differs in parts.items() if differs]
+
+
+def identity(run: Run) -> Identity:
+    """Fingerprint the run's selected cases, its graders and its task."""
     cases = run.dataset.frame[run.rows].sort("case_id")
     listing = cases.select(
         pl.concat_str("case_id", "category", "case_hash", separator="\t").str.join("\n")
@@ -37,20 +57,14 @@ def identity(run: Run) -> dict[str, Any]:
     if run.grading.has_inline_judge:
         graders[INLINE] = fingerprint(run.suite.judge_model)
     settings = [run.suite.task_version, getattr(run.task, "keywords", None) if run.options.variant else None]
-    return {
-        "cases_hash": digest(listing.encode()),
-        "graders": graders,
-        "graders_hash": fingerprint(graders),
-        "task_hash": fingerprint([source_fingerprint(run.task), settings]),
-    }
+    task_hash = fingerprint([source_fingerprint(run.task), settings])
+    return Identity(digest(listing.encode()), fingerprint(graders), task_hash, graders)
 
 
 def differences(run: Run, stored: StoredRun) -> list[str]:
-    """What has changed since a stored run with the same selection. Empty if it is of the current code."""
-    found = changed_files(files_of(Views(run.store, [stored.run_id]), stored.run_id), run.suite.home)
-    current = identity(run)
-    names = {"cases_hash": "the cases", "graders_hash": "the graders", "task_hash": "the task"}
-    return found + [words for name, words in names.items() if current[name] != getattr(stored, name)]
+    """List what has changed since a stored run with the same selection. Empty if it is of the current code."""
+    files = files_of(Views(run.store, [stored.run_id]), stored.run_id)
+    return changed_files(files, run.suite.home) + identity(run).differences(stored)
 
 
 def refuse_if_changed(run: Run, stored: StoredRun) -> None:
@@ -130,7 +144,7 @@ def _or_else(given: Part, old: Part, *names: str) -> Part:
 
 
 def resume(run: Run) -> None:
-    """Samples that the stop cut off are set aside, to be drawn again. What they cost still counts."""
+    """Prepare a stopped run to go on. Samples that its stop cut off are drawn again, and their cost still counts."""
     for path in run.store.parts(run.run_id, "results"):
         if path.name.startswith(f"results-{HELD}"):
             run.store.rename(path, path.name.replace("results", "abandoned", 1))
@@ -143,11 +157,11 @@ def resume(run: Run) -> None:
 
 
 def copy_results(run: Run, parent_id: str) -> None:
-    """The parent's first samples become this run's, at no bill. A retry leaves out those with errors."""
+    """Copy the parent run's first samples into this run, billing nothing. A retry leaves out those with errors."""
     unbilled = pl.element().struct.with_fields(billed_usd=pl.lit(0.0), replayed=pl.lit(True))
-    kept = (pl.col("phase") == "first") & (pl.col("sample") < run.samples)
+    kept = (pl.col("phase") == Phase.FIRST) & (pl.col("sample") < run.samples)
     if run.options.mode == Mode.RETRY:
-        kept &= pl.col("outcome").is_in(["pass", "fail", "ungraded"])
+        kept &= pl.col("outcome").is_in([Outcome.PASS, Outcome.FAIL, Outcome.UNGRADED])
     for part in run.store.read_parts(parent_id, "results"):
         copied = part.filter(kept).with_columns(
             pl.col("calls").list.eval(unbilled),
@@ -158,7 +172,7 @@ def copy_results(run: Run, parent_id: str) -> None:
 
 
 def refuse_to_regrade_unseen(source: Snapshot, grading: Grading) -> None:
-    """What a sandbox saw is not stored. Graders that may read it keep their grades, so must be unchanged."""
+    """Refuse to regrade with a new or edited grader that may read the sandbox, since the sandbox is not stored."""
     changed = [
         bound.grader.name
         for bound in grading.graders
@@ -175,7 +189,7 @@ def refuse_to_regrade_unseen(source: Snapshot, grading: Grading) -> None:
 def outputs_to_regrade(
     store: Store, source: Snapshot, dataset: Dataset, rows: pl.Series
 ) -> tuple[Snapshot, pl.Series]:
-    """The source cut down to the selected cases that are unchanged, and their positions."""
+    """Keep the source's cases that are selected and unedited. Give that snapshot, and the cases' positions."""
     source = with_ids_of(source, dataset.frame)
     same = dataset.frame.with_row_index("row")[rows].join(
         source.cases.filter("selected"), on=["case_id", "case_hash"]
@@ -192,7 +206,7 @@ def outputs_to_regrade(
     found = stored.join(wanted, on=["run_id", "case_id", "sample"], how="semi")
     if found.height < wanted.height:
         raise InputError(f"The outputs of run {source.run_id} are not in the store at {store.name}.")
-    if (found["output_type"] == "object").any():
+    if (found["output_type"] == OutputType.OBJECT).any():
         raise InputError(
             f"Run {source.run_id} has outputs that cannot be rebuilt exactly, as only text and plain JSON can. "
             "Start a new run: its model calls are replayed."

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from backslide.states import RunStatus
 from backslide.store.files import now
 from backslide.store.views import quote
 from backslide.tasks.run import Run
@@ -9,19 +10,19 @@ from backslide.tasks.sample.sampler import Sampler
 from backslide.text.keys import scrub_text
 
 
-def land(sampler: Sampler) -> None:
+def publish_results(sampler: Sampler) -> None:
     """Publish the results that are still in the journal as Parquet."""
-    sampler.flush()
+    sampler.sink.flush()
 
 
-def end(run: Run, status: str, message: str | None = None) -> None:
-    """Record how the run ended: complete, stopped (by a budget, say) or interrupted."""
+def record_end(run: Run, status: RunStatus, message: str | None = None) -> None:
+    """Record how the run ended, with its notes."""
     row = {
         "status": status,
         "message": message and scrub_text(message),
         "ended_at": now(),
         "notes": [scrub_text(note) for note in dict.fromkeys(run.notes)],
-        "score_intervals": _score_intervals(run) if status == "complete" else None,
+        "score_intervals": _score_intervals(run) if status == RunStatus.COMPLETE else None,
     }
     run.store.write(run.run_id, "ends", [row])
 
@@ -37,3 +38,6 @@ def _score_intervals(run: Run) -> list[dict[str, object]]:
 
     intervals = bootstrap_means(scores, ["grader"], "score")
     return intervals.select("grader", score_low=pl.col("low"), score_high=pl.col("high")).to_dicts()
+
+
+end = record_end

@@ -36,7 +36,7 @@ from backslide.text.phrases import listed
 
 
 def stage(suite: Suite, options: Options, cleanup: ExitStack) -> Run:
-    """Validate the cases and graders, and store them as the start of a run. `cleanup` ends its claim."""
+    """Validate the cases and graders, and store them as the start of a run. `cleanup` releases the run's lock."""
     store = Store(options.execution.store, create=True)
     cleanup.enter_context(exporting(store))
     recover(store)
@@ -59,7 +59,7 @@ def stage(suite: Suite, options: Options, cleanup: ExitStack) -> Run:
 
 
 def prepare(suite: Suite, options: Options, store: Store, run_id: str) -> Run:
-    """A run that is ready to sample. Nothing is written."""
+    """Load and check all that a run needs, and write nothing."""
     dataset = load_dataset(suite)
     suite.gate.check_categories(dataset.frame["category"].unique())
     rows = select(dataset.frame, options.selection)
@@ -135,8 +135,10 @@ def _write_start(run: Run, parent: StoredRun | None) -> None:
         keywords["baseline"] = str(Path(named).absolute()) if Path(named).is_file() else run.baseline.run_id
     # Regrading leaves out the cases that were edited since.
     thinned = run.source and len(run.rows) < len(select(run.dataset.frame, options.selection))
+    identity = continuation.identity(run)
     start = {
-        **continuation.identity(run),
+        **asdict(identity),
+        "graders": to_text(identity.graders),
         "suite": suite.name,
         "suite_file": suite.file and os.fspath(suite.file),
         "trigger": options.trigger,
@@ -153,4 +155,4 @@ def _write_start(run: Run, parent: StoredRun | None) -> None:
         "samples_per_case": run.samples,
         "files": files,
     }
-    run.store.write(run.run_id, "starts", [start | {"graders": to_text(start["graders"])}])
+    run.store.write(run.run_id, "starts", [start])

@@ -18,7 +18,8 @@ from backslide.errors import InputError
 from backslide.options import check_count
 from backslide.suite import Suite
 from backslide.tasks.distributed.coordinator import WorkersLost
-from backslide.tasks.distributed.worker import Brief, Message, Order, checkout_for
+from backslide.tasks.distributed.messages import Brief, Failed, Message, Order
+from backslide.tasks.distributed.worker import load_for
 from backslide.text.keys import scrub_text
 
 try:
@@ -41,7 +42,10 @@ _LOCAL_SETTINGS = {
 
 @contextmanager
 def dask_workers(where: str, suite: Suite, *, direct: bool) -> Iterator["DaskWorkers"]:
-    """`where` is a number of processes to start, or a scheduler's address. Shards are Prefect tasks unless `direct`."""
+    """Connect to workers.
+
+    `where` is a number of processes to start, or a scheduler's address. Shards are Prefect tasks unless `direct`.
+    """
     if suite.file is None:
         raise InputError("Workers import the suite, so --dask needs it at the top level of a Python file.")
     with ExitStack() as stack:
@@ -61,7 +65,7 @@ def dask_workers(where: str, suite: Suite, *, direct: bool) -> Iterator["DaskWor
 
 
 class DaskWorkers:
-    """Dask starts a shard again elsewhere when its worker is lost."""
+    """Runs shards on Dask, which starts a shard again elsewhere when its worker is lost."""
 
     def __init__(self, client: distributed.Client, submit: Callable[..., distributed.Future]) -> None:
         self._client, self._submit = client, submit
@@ -120,16 +124,16 @@ def draw_shard(inbox: str, shard: int, brief: bytes) -> None:
         return getattr(worker.state.tasks.get(key), "state", "cancelled") != "cancelled"
 
     try:
-        checkout = checkout_for(brief, worker.local_directory)
-        post([("hello", checkout.identity, checkout.files)])
+        loaded = load_for(brief, worker.local_directory)
+        post([loaded.hello])
         while wanted() and not incoming.qsize():
             time.sleep(0.02)
         if wanted():
-            checkout.draw(pickle.loads(incoming.get(timeout=_ORDER_S)), post, wanted)
+            loaded.draw(pickle.loads(incoming.get(timeout=_ORDER_S)), post, wanted)
     except Exception as error:
         if wanted():
             failure = _failure(error, worker.address)
-            post([("failed", failure)])
+            post([Failed(failure)])
             raise failure from None
     finally:
         outgoing.close()
@@ -137,7 +141,7 @@ def draw_shard(inbox: str, shard: int, brief: bytes) -> None:
 
 
 def _failure(error: Exception, address: str) -> Exception:
-    """An error of a kind that the coordinator has too, without the keys that only this worker knows."""
+    """Turn an error into one that the coordinator can unpickle, with this worker's keys masked."""
     kind = next((kind for kind in (InputError, OSError) if isinstance(error, kind)), None)
     cause = str(error) if kind else "".join(traceback.format_exception(error))
     return (kind or RuntimeError)(scrub_text(f"On the worker at {address}: {cause}"))

@@ -25,7 +25,6 @@ from backslide.flows.runtime.connection import (
 from backslide.flows.runtime.local_server import local_server
 from backslide.store.files import Store
 from backslide.tasks.scheduled.notify import load_blocks
-from backslide.tasks.scheduled.state import own_folder
 from backslide.text.json import to_text
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def serve(
 @contextmanager
 def _own_server(store: Store, port: int) -> Iterator[dict[str, Any]]:
     file = address_file(store.root)
-    home = own_folder(store, file.parent.name)
+    home = store.own_folder(file.parent.name)
     home.chmod(0o700)
     with ExitStack() as stack:
         try:

@@ -4,17 +4,21 @@ import contextvars
 import inspect
 import logging
 import re
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from backslide.errors import InputError
 
+if TYPE_CHECKING:
+    from prefect import Task
+
 T = TypeVar("T")
 
+MAPPED_AT_ONCE = 4
 _RETRY_SECONDS = 0.5
 _in_our_flow = contextvars.ContextVar("in_our_flow", default=False)
 
@@ -33,44 +37,24 @@ class Steps:
                 time.sleep(_RETRY_SECONDS)
         return fn(*args, **kwargs)
 
-    def map(self, fn: Callable[..., T], items: Iterable[Any], /, *args: Any, width: int = 4) -> list[T]:
-        """Run `fn(item, *args)` as a step for each item, `width` at once, and give the results in order.
+    def map(
+        self, fn: Callable[..., T], items: Sequence[Any], /, *args: Any, stop: Callable[[], None]
+    ) -> list[T]:
+        """Run `fn(item, *args)` as a step for each item, several at once, and give the results in order.
 
-        After an error no further item starts, and it is raised once those under way have ended.
-        Ctrl-C waits for nothing. Prefect's thread pool would wait, hence these daemon threads.
+        After an error or Ctrl-C no further item starts, and `stop` must make those under way return.
         """
-        waiting = deque(enumerate(items))
-        if len(waiting) <= 1 or width <= 1:
-            return [self.call(fn, item, *args) for _, item in waiting]
-        results: dict[int, T] = {}
-        errors: list[BaseException] = []
-
-        def work() -> None:
-            while not errors:
-                try:
-                    index, item = waiting.popleft()
-                except IndexError:
-                    return
-                try:
-                    results[index] = self.call(fn, item, *args)
-                except BaseException as error:
-                    errors.append(error)
-
-        threads = [
-            threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True)
-            for _ in range(min(width, len(waiting)))
-        ]
+        if len(items) <= 1:
+            return [self.call(fn, item, *args) for item in items]
+        pool = ThreadPoolExecutor(MAPPED_AT_ONCE)
         try:
-            for thread in threads:
-                thread.start()
-            for thread in threads:
-                while thread.is_alive():
-                    thread.join(0.1)  # Under polars' signal handler, Ctrl-C ends no wait that has no limit.
+            with _on_error(stop):
+                futures = [pool.submit(contextvars.copy_context().run, fn, item, *args) for item in items]
+                for future in _as_completed(futures):
+                    future.result()
         finally:
-            waiting.clear()
-        if errors:
-            raise errors[0]
-        return [results[index] for index in sorted(results)]
+            pool.shutdown(cancel_futures=True)
+        return [future.result() for future in futures]
 
     def publish(self, key: str, markdown: str) -> None:
         """Attach a page to the flow run, where there is one."""
@@ -80,34 +64,66 @@ class PrefectSteps(Steps):
     """The steps of a flow as Prefect tasks. Arguments and results travel in a closure, unseen by Prefect."""
 
     def call(self, fn: Callable[..., T], /, *args: Any, retries: int = 0, **kwargs: Any) -> T:
-        from prefect import Task
-        from prefect.cache_policies import NO_CACHE
-
         results: list[T] = []
-        name = getattr(fn, "__name__", type(fn).__name__)
-
-        def step() -> None:
-            results.append(fn(*args, **kwargs))
-
-        step.__name__ = step.__qualname__ = name  # Prefect derives a task's key from these.
-        Task(
-            step,
-            name=name,
-            description=(inspect.getdoc(fn) or "").partition("\n")[0],
-            retries=retries,
-            retry_delay_seconds=_RETRY_SECONDS,
-            retry_condition_fn=lambda task, task_run, state: not isinstance(state.data, InputError),
-            cache_policy=NO_CACHE,
-            persist_result=False,
-            log_prints=False,
-        )()
+        _task(lambda: results.append(fn(*args, **kwargs)), fn, retries)()
         return results.pop()
+
+    def map(
+        self, fn: Callable[..., T], items: Sequence[Any], /, *args: Any, stop: Callable[[], None]
+    ) -> list[T]:
+        from prefect.task_runners import ThreadPoolTaskRunner
+
+        results: dict[int, T] = {}
+        task = _task(lambda index: results.update({index: fn(items[index], *args)}), fn, retries=0)
+        with ThreadPoolTaskRunner[Any](max_workers=MAPPED_AT_ONCE) as runner, _on_error(stop):
+            futures = runner.map(task, {"index": list(range(len(items)))})
+            by_thread = {future.wrapped_future: future for future in futures}  # type: ignore[attr-defined]
+            for ended in _as_completed(by_thread):
+                by_thread[ended].result()
+        return [results[index] for index in range(len(items))]
 
     def publish(self, key: str, markdown: str) -> None:
         from prefect.artifacts import create_markdown_artifact
 
         slug = re.sub(r"[^a-z0-9]+", "-", key.lower()).strip("-")  # All that Prefect allows in a key.
         create_markdown_artifact(markdown, key=slug or None, _sync=True)  # type: ignore[call-arg]
+
+
+def _task(step: Callable[..., None], fn: Callable[..., Any], retries: int) -> "Task[..., None]":
+    """Make a Prefect task of `step`, under the name and description of `fn`."""
+    from prefect import Task
+    from prefect.cache_policies import NO_CACHE
+
+    name = getattr(fn, "__name__", type(fn).__name__)
+    step.__name__ = step.__qualname__ = name  # Prefect derives a task's key from these.
+    return Task(
+        step,
+        name=name,
+        description=(inspect.getdoc(fn) or "").partition("\n")[0],
+        retries=retries,
+        retry_delay_seconds=_RETRY_SECONDS,
+        retry_condition_fn=lambda task, task_run, state: not isinstance(state.data, InputError),
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        log_prints=False,
+    )
+
+
+def _as_completed(futures: Iterable[Future[T]]) -> Iterator[Future[T]]:
+    """Yield each future as it ends. The waits are short: under polars' signal handler, Ctrl-C ends no other."""
+    pending = set(futures)
+    while pending:
+        done, pending = wait(pending, 0.1, FIRST_COMPLETED)
+        yield from done
+
+
+@contextmanager
+def _on_error(stop: Callable[[], None]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        stop()
+        raise
 
 
 def run_flow(

@@ -1,71 +1,78 @@
 """One sample of one case: the task, then its graders, then a row for the store."""
 
-from __future__ import annotations
-
 import inspect
 import os
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from contextvars import copy_context
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 from types import AsyncGeneratorType, GeneratorType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import orjson
 
-from backslide.baseline.snapshot import SIGNALS
-from backslide.calls.record import Call
-from backslide.calls.scope import current
+from backslide.calls.meter import Meter
+from backslide.calls.record import Call, Role
+from backslide.calls.scope import Scope, current
 from backslide.calls.settings import Usage
-from backslide.case import Case
-from backslide.grade import Sample
+from backslide.grade import SIGNALS, GraderErrorKind, Sample, Signal, StoredGrade, outcome_of
 from backslide.pool.base import Caller
-from backslide.tasks.sample.grading import Bound, describe_error, outcome_of, record, record_error
-from backslide.tasks.sample.output import Answer, gathered, own_case, own_copy, share_cost
-from backslide.text.json import fingerprint
+from backslide.states import Outcome
+from backslide.tasks.run import Run
+from backslide.tasks.sample.grading import Bound, describe_error
+from backslide.tasks.sample.jobs import Job
+from backslide.tasks.sample.output import OutputType, TaskOutput, own_case, own_copy, read_whole, share_cost
+from backslide.tasks.sample.result import Result
+from backslide.text.json import fingerprint, to_json
 
-if TYPE_CHECKING:
-    from backslide.tasks.sample.sampler import Sampler
 
+@dataclass(frozen=True, slots=True)
+class Workbench:
+    """What the samples of one run share."""
 
-class Job(NamedTuple):
-    row: int
-    case: Case
-    sample: int
-    phase: str
-    stored: dict[str, Any] | None = None  # A result to grade again, in place of running the task.
+    run: Run
+    meter: Meter
+    holdout: list[bool]  # by a case's position
+    baseline_output: Callable[[str], str | None]
+    deliver: Callable[[Result], None]
 
 
 class Attempt:
-    """The task has the suite's time limit, and so has each grader. Waiting on a provider's limits is free."""
+    """One sample under way, as a pool runs it.
+
+    The task has the suite's time limit, and so has each grader. Waiting out a provider's limits does not count.
+    """
 
     __slots__ = (
         "answer",
+        "bench",
         "deadline",
         "grades",
         "grading",
         "job",
         "over",
-        "sampler",
         "scope",
         "signals",
         "started",
+        "suite",
     )
 
-    def __init__(self, sampler: Sampler, job: Job) -> None:
-        self.sampler, self.job = sampler, job
-        self.scope = sampler.meter.scope(partial(sampler.run.dataset.input_hash, job.row), job.sample)
+    def __init__(self, bench: Workbench, job: Job) -> None:
+        self.bench, self.job, self.suite = bench, job, bench.run.suite
+        self.scope = Scope(bench.meter, partial(bench.run.dataset.input_hash, job.row), job.sample)
         self.started = monotonic()
-        self.deadline = self.started + sampler.suite.timeout
-        self.answer = Answer()
-        self.grades: list[dict[str, Any]] = []
-        self.signals: dict[str, bool] = {}
-        self.grading: Bound | None = None
-        self.over = False
+        self.deadline = self.started + self.suite.timeout
+        self.answer = TaskOutput()
+        self.grades: list[StoredGrade] = []
+        self.signals: dict[Signal, bool] = {}
+        self.grading: Bound | None = None  # the grader that is running
+        self.over = False  # It has timed out, or was cancelled.
 
     async def run(self, call: Caller) -> None:
         current.set(self.scope)
-        sandbox = self.sampler.suite.sandbox
+        sandbox = self.suite.sandbox
         if sandbox is None or self.job.stored:
             await self._answer_and_grade(call, None)
             return
@@ -90,9 +97,11 @@ class Attempt:
 
     def expire(self) -> None:
         self.over = True
-        message = f"Timed out after {self.sampler.suite.timeout:g} s"
+        message = f"Timed out after {self.suite.timeout:g} s"
         if self.grading:
-            record_error(self.grading, f"{message}. The suite's `timeout` sets the limit.", self.grades)
+            self.grading.record_error(
+                f"{message}. The suite's `timeout` sets the limit.", GraderErrorKind.TIMEOUT, self.grades
+            )
         else:
             self._measure(monotonic())
             if self.scope.stalled:
@@ -107,33 +116,35 @@ class Attempt:
     def finish(self) -> None:
         self.scope.close(finished=not self.over)
         job, answer = self.job, self.answer
-        row: dict[str, Any] = {
-            "case_id": job.case.id,
-            "category": job.case.category,
-            "holdout": self.sampler.holdout[job.row],
-            "sample": job.sample,
-            "phase": job.phase,
-            "outcome": answer.outcome or outcome_of(self.grades),
-            "output": answer.output,
-            "output_type": answer.output_type,
-            "latency_ms": answer.latency_ms,
-        }
+        result = Result(
+            self.bench.run.run_id,
+            job.case.id,
+            job.case.category,
+            self.bench.holdout[job.row],
+            job.sample,
+            job.phase,
+            answer.outcome or outcome_of(self.grades),
+            answer.output,
+            answer.output_type,
+            answer.latency_ms,
+        )
         if answer.outcome:
-            row["error"] = answer.error
+            result.error = answer.error
         else:
-            row["grades"] = self.grades
-            row |= self.signals
+            result.grades = self.grades
+            for signal, seen in self.signals.items():
+                setattr(result, signal, seen)
         if answer.calls or self.scope.calls or answer.replies:
-            calls = answer.calls + self.scope.calls
-            row |= {"calls": calls, "replies": answer.replies}
+            result.calls = calls = answer.calls + self.scope.calls
+            result.replies = answer.replies
             for name in ("cost_usd", "billed_usd", "input_tokens", "output_tokens"):
-                row[name] = _total(calls, name)
-        self.sampler.land(row)
+                setattr(result, name, _total(calls, name))
+        self.bench.deliver(result)
 
     async def _answer_and_grade(self, call: Caller, sandbox: Any) -> None:
-        stored = self.job.stored or self._recalled()
+        stored = self.job.stored or self._cached_task()
         if stored:
-            self.answer = Answer.replay(stored)
+            self.answer = stored.replayed_output()
             output = self.answer.value()
         else:
             output = await self._ask(call)
@@ -144,7 +155,7 @@ class Attempt:
         self.started = monotonic()
         output, failure = None, None
         try:
-            output = await call(self.sampler.task, **own_copy(self.job.case.inputs))
+            output = await call(self.bench.run.task, **own_copy(self.job.case.inputs))
             if type(output) is not str:
                 output = await self._unpack(output, call)
         except KeyboardInterrupt:
@@ -161,8 +172,8 @@ class Attempt:
             self.answer.keep(output)
         if failure or self.scope.provider_error:
             self._fail(failure)
-        elif self.sampler.suite.task_version is not None:
-            self._remember()
+        elif self.suite.task_version is not None:
+            self._cache_task()
         return output
 
     async def _unpack(self, output: Any, call: Caller) -> Any:
@@ -171,21 +182,23 @@ class Attempt:
             seen = [_total(self.scope.calls, name) for name in ("input_tokens", "output_tokens")]
             # Usage that only repeats the calls that were seen is not spent twice.
             if seen[0] is None or seen != [usage.input_tokens, usage.output_tokens]:
-                self.answer.calls.append(self.sampler.meter.usage_call(usage))
+                self.answer.calls.append(self.bench.meter.usage_call(usage))
             elif usage.cost_usd is not None and _total(self.scope.calls, "cost_usd") is None:
                 share_cost(self.scope.calls, usage.cost_usd)
         return (
-            await gathered(output, call) if isinstance(output, GeneratorType | AsyncGeneratorType) else output
+            await read_whole(output, call)
+            if isinstance(output, GeneratorType | AsyncGeneratorType)
+            else output
         )
 
     async def _grade(self, call: Caller, output: Any, sandbox: Any) -> None:
-        case, scope, suite = self.job.case, self.scope, self.sampler.suite
-        scope.role = "judge"
-        for bound in self.sampler.grading.of(case):
+        case, scope, suite = self.job.case, self.scope, self.suite
+        scope.role, sample = Role.JUDGE, partial(self._sample, sandbox)
+        for bound in self.bench.run.grading.of(case):
             grader = bound.grader
             if self.over:
                 return
-            if grader.model and not suite.judge_failures and outcome_of(self.grades) == "fail":
+            if grader.model and not suite.judge_failures and outcome_of(self.grades) == Outcome.FAIL:
                 break
             if self.job.stored and suite.sandbox and bound.may_read_sandbox:
                 self._keep_stored_grades(self.job.stored, bound)
@@ -194,43 +207,43 @@ class Attempt:
                 case = own_case(case)
             self.grading, scope.grader = bound, grader.name
             self.deadline = monotonic() + suite.timeout - scope.waited_s
-            arguments: tuple[Any, ...] = (case, output)
-            keywords = {"sample": self._sample(sandbox)} if bound.wants_sample else {}
-            if bound.keywords is not None:
-                known = {"case": case, "output": output, "expected": case.expect.get("output"), **keywords}
-                arguments, keywords = (), {name: known[name] for name in bound.keywords}
+            arguments, keywords = bound.parameters.arguments(case, output, sample)
+            failure: BaseException | None = None
             try:
                 if grader.quick:
                     result = grader.function(*arguments, **keywords)
                 else:
                     result = await call(grader.function, *arguments, **keywords)
-                problem = scope.provider_error
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
-                problem = scope.provider_error or describe_error(error)
+                failure = error
             if self.over:
                 return
-            if problem:
+            if outage := scope.provider_error:
                 scope.provider_error = None
-                record_error(bound, problem, self.grades)
+                bound.record_error(outage, GraderErrorKind.PROVIDER, self.grades)
+            elif failure:
+                bound.record_exception(failure, self.grades)
             elif result is not None:
-                record(bound, result, self.grades, self.signals)
+                bound.record(result, self.grades, self.signals)
         self.grading = None
 
-    def _keep_stored_grades(self, stored: dict[str, Any], bound: Bound) -> None:
-        self.grades += [grade for grade in stored["grades"] or () if grade["source"] == bound.source]
-        self.signals = {name: stored[name] for name in SIGNALS if stored[name] is not None} | self.signals
+    def _keep_stored_grades(self, stored: Result, bound: Bound) -> None:
+        self.grades += [grade for grade in stored.grades if grade.source == bound.source]
+        self.signals = {
+            name: seen for name in SIGNALS if (seen := getattr(stored, name)) is not None
+        } | self.signals
 
     def _sample(self, sandbox: Any) -> Sample:
-        calls = [call for call in self.answer.calls + self.scope.calls if call.role == "task"]
+        calls = [call for call in self.answer.calls + self.scope.calls if call.role == Role.TASK]
         return Sample(
             self.job.sample,
             calls,
             self.answer.latency_ms or 0.0,
             _total(calls, "cost_usd"),
             sandbox,
-            partial(self.sampler.baseline_output, self.job.case.id),
+            partial(self.bench.baseline_output, self.job.case.id),
         )
 
     def _measure(self, ended: float) -> None:
@@ -240,37 +253,38 @@ class Attempt:
 
     def _fail(self, error: str | None) -> None:
         cause = self.scope.provider_error
-        self.answer.outcome = "provider_error" if cause else "task_error"
+        self.answer.outcome = Outcome.PROVIDER_ERROR if cause else Outcome.TASK_ERROR
         self.answer.error = cause or error
 
     def _inputs_hash(self) -> str:
-        return self.sampler.run.dataset.input_hash(self.job.row)
+        return self.bench.run.dataset.input_hash(self.job.row)
 
     def _task_key(self) -> str:
-        suite, variant = self.sampler.suite, self.sampler.run.options.variant
+        suite, variant = self.suite, self.bench.run.options.variant
         return fingerprint([suite.name, suite.task_version, variant, self._inputs_hash(), self.job.sample])
 
-    def _recalled(self) -> dict[str, Any] | None:
-        if self.sampler.suite.task_version is None:
+    def _cached_task(self) -> Result | None:
+        """Give the recorded output of a task that is cached whole, under `task_version`."""
+        if self.suite.task_version is None:
             return None
-        recorded = self.sampler.meter.recall_task(self._task_key())
-        return orjson.loads(recorded) if recorded else None
+        recorded = self.bench.meter.recall_task(self._task_key())
+        return Result.from_row(orjson.loads(recorded)) if recorded else None
 
-    def _remember(self) -> None:
-        """An output that cannot be rebuilt exactly is not kept: graders would see something else."""
+    def _cache_task(self) -> None:
+        """Record the task's output, unless it cannot be rebuilt exactly: graders would see something else."""
         answer = self.answer
-        if answer.output_type != "object":
+        if answer.output_type != OutputType.OBJECT:
             answer.replies = answer.replies or os.urandom(8).hex()
             calls = answer.calls + self.scope.calls
-            whole = Answer(answer.output, answer.output_type, answer.latency_ms, answer.replies, calls)
-            self.sampler.meter.record_task(self._task_key(), whole.dump(), self._inputs_hash())
+            whole = TaskOutput(answer.output, answer.output_type, answer.latency_ms, answer.replies, calls)
+            self.bench.meter.record_task(self._task_key(), to_json(whole), self._inputs_hash())
 
 
 def _total(calls: list[Call], name: str) -> Any:
-    """Over the task's calls. Unknown if there were none, or if it is unknown for one that succeeded."""
+    """Add up a figure over the task's calls. None if there were none, or one that succeeded lacks it."""
     amounts = [
         getattr(call, name)
         for call in calls
-        if call.role == "task" and (call.error is None or getattr(call, name) is not None)
+        if call.role == Role.TASK and (call.error is None or getattr(call, name) is not None)
     ]
     return sum(amounts) if amounts and None not in amounts else None

@@ -4,60 +4,58 @@ import copy
 import dataclasses
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 import orjson
 
-from backslide.calls.record import Call
+from backslide.calls.record import Call, Role
 from backslide.case import Case
 from backslide.pool.base import Caller
-from backslide.text.json import to_json, to_text
+from backslide.states import Outcome
+from backslide.text.json import to_text
 
 _FLAT = (str, int, float, bool, type(None))
 
 
+class OutputType(StrEnum):
+    """How well the stored text stands for the task's return value."""
+
+    TEXT = "text"
+    JSON = "json"  # Parsing it gives the value back exactly.
+    OBJECT = "object"  # The value cannot be rebuilt.
+
+
 @dataclass(slots=True)
-class Answer:
-    """`output_type` is text, json (the stored text gives the value back exactly) or object (it does not)."""
+class TaskOutput:
+    """What the task gave for one sample, in the form that is stored."""
 
     output: str | None = None
-    output_type: str | None = None
+    output_type: OutputType | None = None
     latency_ms: float | None = None
     replies: str | None = None
-    calls: list[Call] = dataclasses.field(default_factory=list)
-    outcome: str | None = None  # Set where there is no output: task_error or provider_error.
+    calls: list[Call] = dataclasses.field(
+        default_factory=list
+    )  # those that were not made in this sample's scope
+    outcome: Outcome | None = None  # Set only where there is no output.
     error: str | None = None
 
     def keep(self, value: Any) -> None:
+        """Take the task's return value."""
         self.output = to_text(value)
         if type(value) is str:
-            self.output_type = "text" if self.output == value else "object"
+            self.output_type = OutputType.TEXT if self.output == value else OutputType.OBJECT
         else:
-            self.output_type = (
-                "json" if _is_plain(value, 0) and orjson.loads(self.output) == value else "object"
-            )
+            exact = _is_plain(value, 0) and orjson.loads(self.output) == value
+            self.output_type = OutputType.JSON if exact else OutputType.OBJECT
 
     def value(self) -> Any:
-        return orjson.loads(self.output or "") if self.output_type == "json" else self.output
-
-    def dump(self) -> bytes:
-        return to_json(self)
-
-    @classmethod
-    def replay(cls, stored: dict[str, Any]) -> "Answer":
-        """From a stored result or a dump. Its model calls keep their cost, and bill nothing."""
-        calls = [
-            Call(**call | {"billed_usd": 0.0, "replayed": True, "waited_ms": 0.0, "retries": 0})
-            for call in stored["calls"] or ()
-            if call["role"] == "task"
-        ]
-        failed = stored["outcome"] in ("task_error", "provider_error")
-        fields = [stored[name] for name in ("output", "output_type", "latency_ms", "replies")]
-        return cls(*fields, calls=calls, outcome=stored["outcome"] if failed else None, error=stored["error"])  # type: ignore[misc]
+        """Rebuild the task's return value."""
+        return orjson.loads(self.output or "") if self.output_type == OutputType.JSON else self.output
 
 
 def own_copy(value: Any) -> Any:
-    """Inputs that a task may change, such as a list of messages, without reaching the case's other samples."""
+    """Copy lists, dicts and models, so that a task can change its inputs without affecting other samples."""
     kind = type(value)
     if kind in _FLAT:
         return value
@@ -75,7 +73,7 @@ def own_copy(value: Any) -> Any:
 
 def share_cost(calls: list[Call], usd: float) -> None:
     """Spread the cost that a task reports over its calls, by their tokens, where their price is unknown."""
-    answered = [call for call in calls if call.role == "task" and call.error is None]
+    answered = [call for call in calls if call.role == Role.TASK and call.error is None]
     tokens = [(call.input_tokens or 0) + (call.output_tokens or 0) or 1 for call in answered]
     for call, count in zip(answered, tokens, strict=True):
         call.cost_usd = usd * count / sum(tokens)
@@ -83,15 +81,15 @@ def share_cost(calls: list[Call], usd: float) -> None:
 
 
 def own_case(case: Case) -> Case:
-    """For graders, which may change it too."""
+    """Copy a case for graders, which may change it."""
     inputs, expect, metadata = own_copy(case.inputs), own_copy(case.expect), own_copy(case.metadata)
     return Case(
         case.id, case.category, inputs, expect, case.difficulty, metadata, case.holdout, case.must_pass
     )
 
 
-async def gathered(stream: Iterator[Any] | AsyncIterator[Any], call: Caller) -> Any:
-    """A streamed answer as a whole: pieces of text are joined."""
+async def read_whole(stream: Iterator[Any] | AsyncIterator[Any], call: Caller) -> Any:
+    """Read a streamed output to its end. Pieces of text are joined."""
 
     async def drain() -> list[Any]:
         return [piece async for piece in stream]  # type: ignore[union-attr]

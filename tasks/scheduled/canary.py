@@ -7,14 +7,14 @@ import polars as pl
 
 from backslide.calls.recordings import DAY_S, Recordings
 from backslide.cases.select import select
-from backslide.gate.evidence import SCORED
 from backslide.gate.exact import Counts, count_p
 from backslide.options import UNGATED, Options, Selection, Spending
-from backslide.reports.wording import p_value
+from backslide.states import SCORED
 from backslide.store.views import quote
 from backslide.tasks.run import Run
-from backslide.tasks.sample.sampler import Sampler
-from backslide.tasks.sample.trial import rehearsal
+from backslide.tasks.sample.sampler import Sampler, sample_shard
+from backslide.tasks.sample.scratch import scratch_run
+from backslide.text.format import p_value
 from backslide.text.phrases import plural
 
 NIGHTS = 7
@@ -69,15 +69,15 @@ def replay_canary(run: Run, canary: pl.DataFrame) -> pl.DataFrame:
         spending=Spending(offline=True),
         gating=UNGATED,
     )
-    with rehearsal(run.suite, options, run.store) as replayed:
+    with scratch_run(run.suite, options, run.store) as replayed:
         return _answers(replayed)
 
 
 def redraw_canary(run: Run, canary: pl.DataFrame, sampler: Sampler) -> pl.DataFrame:
     """Draw the canary's samples from the provider, as the first samples of the run."""
     sampler.meter.recordings.retire(drawn_before=time.time(), input_hashes=canary["input_hash"])
-    sampler.draw_shard(canary["row"].to_list())
-    sampler.flush()
+    sample_shard(canary["row"].to_list(), sampler)
+    sampler.sink.flush()
     run.continued = True
     return _answers(run)
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from backslide.errors import InputError
-from backslide.reports.wording import inert
 from backslide.store.files import Store
-from backslide.tasks.scheduled.state import ledger
+from backslide.tasks.scheduled.state import saved_state
+from backslide.text.escape import inert
 from backslide.text.json import fingerprint
 from backslide.text.keys import scrub_text
 
@@ -49,7 +49,7 @@ def notify(store: Store, topic: str, problem: Problem | None, blocks: Sequence[s
 
     A block that fails is named on standard error, and is tried again the next time.
     """
-    with ledger(store, f"notices of {topic}") as told:
+    with saved_state(store, f"notices of {topic}", dict[str, tuple[str, float]]) as told:
         if problem is None:
             told.clear()
             return

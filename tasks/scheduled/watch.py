@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
 from filelock import Timeout
+from typing_extensions import TypedDict
 
 from backslide.calls.protocols.endpoints import endpoint_of, serves_bare_model
 from backslide.calls.versions import Served, check_version
@@ -16,8 +16,8 @@ from backslide.store.files import Store
 from backslide.store.runs import complete_runs
 from backslide.store.views import Views
 from backslide.suite import Suite
-from backslide.tasks.sample.trial import rehearsal
-from backslide.tasks.scheduled.state import ledger, turn
+from backslide.tasks.sample.scratch import scratch_run
+from backslide.tasks.scheduled.state import run_lock, saved_state
 
 REMEMBER_S = 7 * 86_400  # A version served this recently is no news: the provider is flipping.
 GRACE_S = 120  # An event whose run has not begun by then was lost.
@@ -36,7 +36,7 @@ _MODELS = """
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class WatchedModel:
     """A model as a stored run called it, with one case that did so and the versions then served."""
 
     endpoint: str
@@ -51,8 +51,32 @@ class Model:
         return f"{self.model} at {self.endpoint}"
 
 
-def find_models(suite: Suite, store: Store) -> list[Model] | None:
-    """Those of the last full run, or else of the last run that finished. None if there is no such run."""
+VersionChange = TypedDict("VersionChange", {"model": str, "from": str, "to": str})
+
+
+@dataclass(slots=True)
+class PendingChange:
+    """A change of model that no run has dealt with yet."""
+
+    models: list[VersionChange]
+    announcements: int = 0
+    announced_at: float = 0.0
+
+    def was_lost(self, now: float) -> bool:
+        return now - self.announced_at > GRACE_S and self.announcements < MOST_ANNOUNCEMENTS
+
+
+@dataclass(slots=True)
+class WatchState:
+    """What the watcher remembers of a suite."""
+
+    versions: dict[str, dict[str, float]] = field(default_factory=dict)  # by model: when each was last served
+    pending: dict[str, PendingChange] = field(default_factory=dict)
+    handled: list[str] = field(default_factory=list)
+
+
+def find_models(suite: Suite, store: Store) -> list[WatchedModel] | None:
+    """List the models that the last full run called, or else the recent runs. None if no run has finished."""
     finished = []
     for run in islice(complete_runs(store, suite.name), _RUNS_SEARCHED):
         finished.append(run.run_id)
@@ -61,80 +85,70 @@ def find_models(suite: Suite, store: Store) -> list[Model] | None:
     return models_of(Views(store, finished)) if finished else None
 
 
-def models_of(views: Views) -> list[Model]:
-    return [Model(**row) for row in views.rows(_MODELS)]
+def models_of(views: Views) -> list[WatchedModel]:
+    return [WatchedModel(**row) for row in views.rows(_MODELS)]
 
 
-def can_check(model: Model, suite: Suite) -> bool:
-    """An endpoint that may be an application is never sent a request of ours."""
+def can_check(model: WatchedModel, suite: Suite) -> bool:
+    """Tell whether the endpoint serves a bare model. One that may be an application gets no request of ours."""
     endpoint, named = endpoint_of(model.endpoint), suite.models.endpoints
     named = [named] if isinstance(named, str) else named
     return endpoint is not None and (model.judge or serves_bare_model(endpoint, named))
 
 
-def check_model(model: Model, suite: Suite, store: Store) -> Served:
-    """Ask for the version. Where only the application knows how to sign in, it asks, in one sample."""
+def check_model(model: WatchedModel, suite: Suite, store: Store) -> Served:
+    """Ask which version is served. If only the application can sign in, run one sample of it to find out."""
     served = check_version(model.endpoint, model.model, model.params, suite.models)
     if served.status != "refused":
         return served
     options = Options(selection=Selection(ids=(model.case_id,), holdout=True), samples=1, gating=UNGATED)
-    with rehearsal(suite, options, store) as run:
+    with scratch_run(suite, options, store) as run:
         seen = [other.versions for other in models_of(run.views) if other.key == model.key and other.versions]
     return Served("ok", seen[0][0], None, served.call) if seen else served
 
 
 def note_versions(
-    store: Store, suite_name: str, checks: Sequence[tuple[Model, Served]], now: float | None = None
-) -> list[dict[str, Any]]:
-    """Remember what is served, and give the changes that are to be announced now.
+    store: Store, suite_name: str, checks: Sequence[tuple[WatchedModel, Served]], now: float | None = None
+) -> dict[str, PendingChange]:
+    """Remember what is served, and give the changes that are to be announced now, by their ids.
 
     A change is kept until a run has dealt with it, so that a lost event or a restart loses no run.
     """
     now = now or time.time()
-    with ledger(store, suite_name) as entries:
-        news = []
+    with saved_state(store, suite_name, WatchState) as state:
+        news: list[VersionChange] = []
         for model, served in checks:
-            seen = entries.setdefault("versions", {}).setdefault(
-                model.key, dict.fromkeys(model.versions, now)
-            )
+            seen = state.versions.setdefault(model.key, dict.fromkeys(model.versions, now))
             if served.version is None:
                 continue
-            last = max(seen, key=seen.get, default=served.version)
+            last = max(seen, key=seen.__getitem__, default=served.version)
             if served.version != last and now - seen.get(served.version, 0) > REMEMBER_S:
                 news.append({"model": model.model, "from": last, "to": served.version})
             seen[served.version] = now
-        pending: dict[str, Any] = entries.setdefault("pending", {})
-        due = [] if _running(store, suite_name) else _lost(pending, now)
+        pending = {} if _running(store, suite_name) else state.pending
+        due = {name: change for name, change in pending.items() if change.was_lost(now)}
         if news:
-            due.append(os.urandom(8).hex())
-            pending[due[-1]] = {"models": news, "announcements": 0}
-        for change in due:
-            pending[change] |= {"announced_at": now, "announcements": pending[change]["announcements"] + 1}
-        return [{"change": change, "models": pending[change]["models"]} for change in due]
+            name = os.urandom(8).hex()
+            due[name] = state.pending[name] = PendingChange(news)
+        for change in due.values():
+            change.announced_at, change.announcements = now, change.announcements + 1
+        return due
 
 
 def was_handled(store: Store, suite_name: str, change: str) -> bool:
-    with ledger(store, suite_name) as entries:
-        return change in entries.get("handled", [])
+    with saved_state(store, suite_name, WatchState) as state:
+        return change in state.handled
 
 
 def mark_handled(store: Store, suite_name: str, change: str) -> None:
-    with ledger(store, suite_name) as entries:
-        entries.get("pending", {}).pop(change, None)
-        entries["handled"] = [*entries.get("handled", []), change][-1000:]
-
-
-def _lost(pending: Mapping[str, Any], now: float) -> list[str]:
-    return [
-        change
-        for change, state in pending.items()
-        if now - state["announced_at"] > GRACE_S and state["announcements"] < MOST_ANNOUNCEMENTS
-    ]
+    with saved_state(store, suite_name, WatchState) as state:
+        state.pending.pop(change, None)
+        state.handled = [*state.handled, change][-1000:]
 
 
 def _running(store: Store, suite_name: str) -> bool:
     try:
-        with turn(store, suite_name).acquire(blocking=False):
+        with run_lock(store, suite_name).acquire(blocking=False):
             return False
     except Timeout:
         return True

@@ -19,4 +19,4 @@ def test_a_run_shows_on_the_configured_server_with_its_steps_and_summary(configu
         if len(steps) == 5:
             break
         time.sleep(0.1)
-    assert steps == {"stage", "sample_shard", "land", "summarize", "compare"}
+    assert steps == {"stage", "sample_shard", "publish_results", "summarize", "compare"}

@@ -36,16 +36,16 @@ def test_arguments_and_results_pass_untouched(run):
 
 
 def test_map_keeps_order_and_width(run):
-    three = threading.Barrier(3, timeout=30)
+    four = threading.Barrier(4, timeout=30)
     threads = set()
 
     def add(item, amount):
         threads.add(threading.get_ident())
-        three.wait()
+        four.wait()
         return item + amount
 
-    assert run(lambda steps: steps.map(add, range(6), 10, width=3)) == [10, 11, 12, 13, 14, 15]
-    assert len(threads) == 3
+    assert run(lambda steps: steps.map(add, range(8), 10, stop=four.abort)) == list(range(10, 18))
+    assert len(threads) == 4
 
 
 def test_a_step_is_tried_again_unless_the_input_is_bad(run, capfd, caplog):
@@ -75,7 +75,7 @@ def test_whatever_a_mapped_step_raises_reaches_the_caller(run, error):
         raise error
 
     with pytest.raises(type(error)) as raised:
-        run(lambda steps: steps.map(fail, [1, 2]))
+        run(lambda steps: steps.map(fail, [1, 2], stop=lambda: None))
     assert raised.value is error
 
 
@@ -105,7 +105,7 @@ def test_the_server_shows_named_steps_and_the_page_inside_a_parent_flow(configur
 
     def body(steps):
         steps.call(stage)
-        steps.map(sample, [1, 2])
+        steps.map(sample, [1, 2], stop=lambda: None)
         steps.publish("Support bot_summary", "# Passed")
 
     @flow
@@ -135,21 +135,23 @@ def test_nothing_is_left_changed(configured):
     assert state() == before
 
 
-def test_direct_loads_no_prefect_and_ctrl_c_waits_for_no_step():
+def test_direct_loads_no_prefect_and_ctrl_c_stops_the_mapped_steps():
     script = """
-import os, signal, sys, time
+import os, signal, sys, threading
 import backslide.flows.runtime.connection
 from backslide.flows.runtime.steps import run_flow
+
+stopped = threading.Event()
 
 def hang(item):
     if item:
         os.kill(os.getpid(), signal.SIGINT)
-    time.sleep(900)
+    stopped.wait(900)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 import polars  # It installs a handler of its own.
 try:
-    run_flow("steps", lambda steps: steps.map(hang, [0, 1]), direct=True, run_name="run")
+    run_flow("steps", lambda steps: steps.map(hang, [0, 1], stop=stopped.set), direct=True, run_name="run")
 except KeyboardInterrupt:
     print("prefect" in sys.modules)
 """
@@ -160,15 +162,17 @@ def test_a_profile_names_the_server_and_sigterm_ends_the_flow_there(configured, 
     profile = f'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{stock_server}"\n'
     (tmp_path / "profiles.toml").write_text(profile)
     script = """
-import os, signal, time
+import os, signal, threading
 from backslide.flows.runtime.steps import run_flow
+
+stopped = threading.Event()
 
 def hang(item):
     if item:
         os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(900)
+    stopped.wait(900)
 
-run_flow("steps", lambda steps: steps.map(hang, [0, 1]), direct=False, run_name="terminated")
+run_flow("steps", lambda steps: steps.map(hang, [0, 1], stop=stopped.set), direct=False, run_name="terminated")
 """
     environment = os.environ | {"PREFECT_HOME": str(tmp_path)}
     del environment["PREFECT_API_URL"]

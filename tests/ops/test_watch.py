@@ -10,8 +10,8 @@ from backslide.flows.deployments import Job
 from backslide.flows.runtime.steps import Steps
 from backslide.flows.watch import announce, watch
 from backslide.store.files import Store
-from backslide.tasks.scheduled.state import turn
-from backslide.tasks.scheduled.watch import Model, mark_handled, note_versions
+from backslide.tasks.scheduled.state import run_lock
+from backslide.tasks.scheduled.watch import WatchedModel, mark_handled, note_versions
 
 MINUTE, DAY = 60, 86_400
 
@@ -22,9 +22,9 @@ def store(tmp_path):
 
 
 def see(store, version, when):
-    model = Model("endpoint", "house", None, False, "case", ["march"])
+    model = WatchedModel("endpoint", "house", None, False, "case", ["march"])
     served = Served("ok" if version else "outage", version, None, Call())
-    return [change["change"] for change in note_versions(store, "shop", [(model, served)], 10**9 + when)]
+    return list(note_versions(store, "shop", [(model, served)], 10**9 + when))
 
 
 def test_flips_and_outages_make_one_change_and_a_late_rollback_another(store):
@@ -40,7 +40,7 @@ def test_flips_and_outages_make_one_change_and_a_late_rollback_another(store):
 def test_a_lost_event_is_sent_again_but_not_during_its_run_nor_for_ever(store):
     change = see(store, "june", 0)
     assert see(store, "june", MINUTE) == []
-    with turn(store, "shop"):
+    with run_lock(store, "shop"):
         assert see(store, "june", 5 * MINUTE) == []
     assert [see(store, "june", n * 10 * MINUTE) for n in (1, 2, 3)] == [change, change, []]
 

@@ -13,7 +13,7 @@ import orjson
 from cyclopts import Parameter
 
 from backslide.reports.files import Outputs
-from backslide.reports.wording import inert
+from backslide.text.escape import inert
 from backslide.text.json import to_json
 
 if TYPE_CHECKING:

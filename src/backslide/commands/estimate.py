@@ -15,16 +15,20 @@ from backslide.calls.prices import cost_of
 from backslide.calls.protocols.endpoints import endpoint_of
 from backslide.calls.protocols.reply import Tokens
 from backslide.calls.record import Call
+from backslide.case import Case
 from backslide.options import Host, Mode, Options
-from backslide.reports.wording import dollars
+from backslide.states import Outcome
 from backslide.store.files import Store, new_id
 from backslide.store.runs import newest_first
 from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks import continuation
 from backslide.tasks.run import Run
-from backslide.tasks.sample.sampler import Sampler
+from backslide.tasks.sample.result import Result
+from backslide.tasks.sample.sampler import Sampler, meter_for, sample_shard
+from backslide.tasks.sample.sinks import MemorySink
 from backslide.tasks.stage import prepare
+from backslide.text.format import dollars
 
 GUESSED_REPLY_TOKENS = 300
 _CHARACTERS_PER_TOKEN = 4
@@ -61,7 +65,7 @@ _HISTORY = """
 """
 
 
-class Step(NamedTuple):
+class PastCall(NamedTuple):
     """A call as the last run made it, on average. `share` is the part of the samples that got this far."""
 
     share: float = 1.0
@@ -127,36 +131,35 @@ def estimate(suite: Suite, options: Options, host: Host | None = None) -> Estima
     )
     if parent:
         continuation.refuse_if_changed(run, parent)
-    with _Rehearsal(run, host) as rehearsal:
+    estimator, sink = _Estimator(run), MemorySink()
+    with Sampler(run, sink, host=host, meter=estimator.meter) as sampler:
         for shard in run.shards():
-            rehearsal.draw_shard(shard)
-    return rehearsal.finish()
+            sample_shard(shard, sampler)
+            cases = {case.id: case for case in run.dataset.cases(shard)}
+            for result in sink.take():
+                estimator.add_sample(cases[result.case_id], result)
+    return estimator.finish()
 
 
-class _Rehearsal(Sampler):
-    def __init__(self, run: Run, host: Host | None) -> None:
-        super().__init__(run, host)
+class _Estimator:
+    """Adds up what the samples of a dry run would have cost."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.suite, self.meter = run, run.suite, meter_for(run)
         self.history = _history(run)
         # Unless the task's spending is known to be in sight, it must not be able to reach anything.
         task_steps = self.history.get((None, ""))
         self.meter.rehearse(sealed=not task_steps or any(step.endpoint is None for step in task_steps))
-        self.rows: list[tuple[str, str, list[Call]]] = []
         self.result = Estimate()
         self._replayed_models: set[tuple[str, str | None]] = set()
 
-    def draw_shard(self, rows: Any) -> None:
-        super().draw_shard(rows)
-        cases = {case.id: case for case in self.run.dataset.cases(rows)}
-        landed, self.rows = self.rows, []
-        for case_id, outcome, calls in landed:
-            self.result.samples += 1
-            answered = self._count(case_id, "", calls, cut_short=self._stopped_early(outcome, calls))
-            judges = {bound.grader.name for bound in self.grading.of(cases[case_id]) if bound.grader.model}
-            for name in judges | {call.grader for call in calls if call.grader}:
-                self._count(case_id, name, calls, cut_short=not answered)
-
-    def land(self, row: dict[str, Any]) -> None:
-        self.rows.append((row["case_id"], row["outcome"], row.get("calls", [])))
+    def add_sample(self, case: Case, sample: Result) -> None:
+        self.result.samples += 1
+        calls = list(sample.calls)
+        answered = self._count(case.id, "", calls, cut_short=self._stopped_early(sample.outcome, calls))
+        judges = {bound.grader.name for bound in self.run.grading.of(case) if bound.grader.model}
+        for name in judges | {call.grader for call in calls if call.grader}:
+            self._count(case.id, name, calls, cut_short=not answered)
 
     def finish(self) -> Estimate:
         for endpoint, model in self._replayed_models:
@@ -168,11 +171,11 @@ class _Rehearsal(Sampler):
             self.result.note("A second look at a suspicious drop would come on top.")
         return self.result
 
-    def _stopped_early(self, outcome: str, calls: list[Call]) -> bool:
-        """A sealed task that made no model call may have been kept from one, and have hidden that."""
-        if outcome == "provider_error" or not self.meter.sealed:
-            return outcome == "provider_error"
-        return outcome == "task_error" or (not calls and bool(self.meter.kept_in))
+    def _stopped_early(self, outcome: Outcome, calls: list[Call]) -> bool:
+        """Tell whether the dry run kept the task from a call. A task may catch that error and go on."""
+        if outcome == Outcome.PROVIDER_ERROR or not self.meter.sealed:
+            return outcome == Outcome.PROVIDER_ERROR
+        return outcome == Outcome.TASK_ERROR or (not calls and bool(self.meter.kept_in))
 
     def _count(self, case_id: str, caller: str, calls: list[Call], *, cut_short: bool) -> bool:
         """Add what one sample's task (the empty caller) or judge would bill. False if that is anything."""
@@ -197,7 +200,7 @@ class _Rehearsal(Sampler):
                 "the request's limit if lower. Calls that follow from a reply are not counted."
             )
             for call in refused:
-                self._add(role, _as_now(Step(), call))
+                self._add(role, _as_now(PastCall(), call))
         elif steps:
             first = _as_now(steps[0], refused[0]) if refused else steps[0]
             self._add(role, first)
@@ -205,7 +208,7 @@ class _Rehearsal(Sampler):
                 self._add(role, _on_model(step, first) if step.model == steps[0].model else step)
         return False
 
-    def _add(self, role: str, step: Step) -> None:
+    def _add(self, role: str, step: PastCall) -> None:
         cost = step.cost_usd
         if step.endpoint and step.input_tokens is not None and step.output_tokens is not None:
             tokens = Tokens(
@@ -227,19 +230,19 @@ class _Rehearsal(Sampler):
         return cost
 
 
-def _history(run: Run) -> dict[tuple[str | None, str], list[Step]]:
+def _history(run: Run) -> dict[tuple[str | None, str], list[PastCall]]:
     """From the newest of the suite's last runs that made calls, by case and caller."""
-    history: dict[tuple[str | None, str], list[Step]] = defaultdict(list)
+    history: dict[tuple[str | None, str], list[PastCall]] = defaultdict(list)
     for past in islice(newest_first(run.store, run.suite.name), 20):
         if past.variant == run.options.variant:
             for row in Views(run.store, [past.run_id]).rows(_HISTORY):
-                history[row.pop("case_id"), row.pop("caller")].append(Step(**row))
+                history[row.pop("case_id"), row.pop("caller")].append(PastCall(**row))
             if history:
                 break
     return history
 
 
-def _as_now(step: Step, call: Call) -> Step:
+def _as_now(step: PastCall, call: Call) -> PastCall:
     """The step with the request that would be sent now, counted from the earlier one's tokens."""
     characters = len(call.prompt or "") + len(call.tools or "")
     if step.characters and step.input_tokens is not None:
@@ -251,10 +254,10 @@ def _as_now(step: Step, call: Call) -> Step:
     params |= params.get("generationConfig") or {}
     limits = [params[name] for name in _REPLY_LIMITS if isinstance(params.get(name), int)]
     reply = min([GUESSED_REPLY_TOKENS if step.output_tokens is None else step.output_tokens, *limits])
-    now = Step(model=call.model, endpoint=call.endpoint)
+    now = PastCall(model=call.model, endpoint=call.endpoint)
     return _on_model(step, now)._replace(share=1.0, input_tokens=sent, output_tokens=reply)
 
 
-def _on_model(step: Step, other: Step) -> Step:
+def _on_model(step: PastCall, other: PastCall) -> PastCall:
     served = step.served_model if step.model == other.model else None
     return step._replace(model=other.model, endpoint=other.endpoint, served_model=served)

@@ -20,7 +20,7 @@ def request_key(body: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:16]
 
 
-class Recordings:
+class DemoReplies:
     """Gives a request's replies in the order they were drawn, and starts again after the last."""
 
     def __init__(self, path: Path = RECORDINGS) -> None:

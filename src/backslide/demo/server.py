@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from backslide.demo.recordings import Recordings
+from backslide.demo.recordings import DemoReplies
 
 NOT_RECORDED = (
     "The demo has recordings only of its own cases and its two prompts. To try your own edits, "
@@ -23,7 +23,7 @@ class RecordedModel(ThreadingHTTPServer):
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.recordings = Recordings()
+        self.recordings = DemoReplies()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 

@@ -1,7 +1,7 @@
 """Results on their way to Parquet.
 
 Each result is appended to a journal as it finishes, so a kill loses none. Journals become Parquet files
-as the run goes on. Those of a killed run are landed by whoever opens the store next.
+as the run goes on. Those of a killed run are published by whoever opens the store next.
 """
 
 import errno
@@ -27,7 +27,7 @@ class Journal:
 
     def __init__(self, store: Store, run_id: str) -> None:
         self._store, self._run_id = store, run_id
-        self._lock, self._landing = threading.Lock(), threading.Lock()
+        self._lock, self._publishing = threading.Lock(), threading.Lock()
         self._file: io.FileIO | None = None
         self._size = 0
         self._wait = FIRST_WAIT_S
@@ -42,24 +42,25 @@ class Journal:
                 raise OSError(errno.ENOSPC, "No space left on device", self._file.name)
             self._size += len(lines)
         if self._size > 4 * MAX_BYTES:
-            self.land()  # Results come faster than they land: hold the writer back.
+            self.publish()  # Results come faster than they are published: hold the writer back.
 
-    def land_if_due(self) -> None:
+    def publish_if_due(self) -> None:
         """The waits double, so that a long run shows early in SQL and still makes few files."""
         if self._size > MAX_BYTES:
-            self.land()
+            self.publish()
         elif time.monotonic() > self._due:
-            self.land()
+            self.publish()
             self._wait = min(2 * self._wait, LONGEST_WAIT_S)
             self._due = time.monotonic() + self._wait
 
-    def land(self) -> None:
-        with self._landing:
+    def publish(self) -> None:
+        """Turn what has been appended into a Parquet file."""
+        with self._publishing:
             with self._lock:
                 file, self._file, self._size = self._file, None, 0
             if file is not None:
                 file.close()
-                _land(self._store, Path(str(file.name)))
+                _publish(self._store, Path(str(file.name)))
 
 
 def read_lines(lines: bytes) -> pl.DataFrame:
@@ -81,7 +82,7 @@ def claim(store: Store, run_id: str) -> Iterator[None]:
         ) from None
     try:
         for journal in sorted(store.journals.glob(f"{run_id}.*.jsonl")):
-            _land(store, journal)
+            _publish(store, journal)
         yield
     finally:
         Path(lock.lock_file).unlink(missing_ok=True)
@@ -100,7 +101,7 @@ def is_claimed(store: Store, run_id: str) -> bool:
 
 
 def recover(store: Store) -> None:
-    """Land what killed runs left behind."""
+    """Publish what killed runs left behind."""
     for run_id in {path.name.partition(".")[0] for path in store.journals.glob("*.jsonl")}:
         try:
             with claim(store, run_id):
@@ -109,8 +110,8 @@ def recover(store: Store) -> None:
             continue
 
 
-def _land(store: Store, journal: Path) -> None:
-    """The part is named after the journal, so landing twice stores each result once."""
+def _publish(store: Store, journal: Path) -> None:
+    """The part is named after the journal, so publishing twice stores each result once."""
     run_id, part, _ = journal.name.split(".")
     content = journal.read_bytes()
     whole_lines = content[: content.rfind(b"\n") + 1]

@@ -58,7 +58,7 @@ class StoredRun:
 
 
 def open_store(root: str | os.PathLike[str] | None = None) -> Store:
-    """An existing store, with the results of killed runs landed and its exported views current."""
+    """An existing store, with the results of killed runs published and its exported views current."""
     store = Store(root)
     recover(store)
     refresh_export(store)

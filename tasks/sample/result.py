@@ -1,0 +1,82 @@
+"""What one sample gave, as it is stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import orjson
+
+from backslide.calls.record import Call, Role
+from backslide.grade import StoredGrade
+from backslide.provenance.files import UsedFiles
+from backslide.states import UNANSWERED, Outcome, Phase
+from backslide.tasks.sample.output import OutputType, TaskOutput
+from backslide.text.json import to_json
+from backslide.text.keys import scrub
+
+_NEVER_MASKED = ("run_id", "case_id", "category", "phase", "outcome")
+
+
+@dataclass
+class Result:
+    """A row of the `results` table.
+
+    The fields with `init=False` are written to the journal only once they are set, which halves its size.
+    """
+
+    run_id: str
+    case_id: str
+    category: str
+    holdout: bool
+    sample: int
+    phase: Phase
+    outcome: Outcome
+    output: str | None
+    output_type: OutputType | None
+    latency_ms: float | None
+    error: str | None = field(default=None, init=False)
+    grades: Sequence[StoredGrade] = field(default=(), init=False)
+    calls: Sequence[Call] = field(default=(), init=False)
+    replies: str | None = field(default=None, init=False)  # equal for two samples if one replays the other
+    cost_usd: float | None = field(default=None, init=False)
+    billed_usd: float | None = field(default=None, init=False)
+    input_tokens: int | None = field(default=None, init=False)
+    output_tokens: int | None = field(default=None, init=False)
+    format_failure: bool | None = field(default=None, init=False)
+    wrong_refusal: bool | None = field(default=None, init=False)
+    wrong_compliance: bool | None = field(default=None, init=False)
+    escalated: bool | None = field(default=None, init=False)
+    files: Sequence[Any] = field(default=(), init=False)  # those that the run used for the first time
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> "Result":
+        """Rebuild a result from a stored row or from a journal's line."""
+        result = cls.__new__(cls)
+        vars(result).update(row)
+        result.calls = [Call(**call) for call in row.get("calls") or ()]
+        result.grades = [StoredGrade(**grade) for grade in row.get("grades") or ()]
+        return result
+
+    def replayed_output(self) -> TaskOutput:
+        """Give the task's part of this result, for grading again. Its calls keep their cost, and bill nothing."""
+        calls = [
+            replace(call, billed_usd=0.0, replayed=True, waited_ms=0.0, retries=0)
+            for call in self.calls
+            if call.role == Role.TASK
+        ]
+        outcome = self.outcome if self.outcome in UNANSWERED else None
+        return TaskOutput(
+            self.output, self.output_type, self.latency_ms, self.replies, calls, outcome, self.error
+        )
+
+    def to_line(self, used: UsedFiles) -> bytes:
+        """Give the journal's line: JSON with keys masked, and with the files that were used since the last."""
+        if used.opened.pending:
+            self.files = used.newly_used()
+        line = to_json(self)
+        if (masked := scrub(line)) != line:
+            row = orjson.loads(masked) | {name: getattr(self, name) for name in _NEVER_MASKED}
+            if row["output"] != self.output:
+                row["output_type"] = OutputType.OBJECT
+            line = to_json(row)
+        return line + b"\n"
