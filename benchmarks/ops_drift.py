@@ -18,7 +18,7 @@ import time
 from contextlib import chdir
 from pathlib import Path
 
-from backslide.flows.deployments import Job
+from backslide.flows.deployments import ScheduledSuite
 from backslide.flows.nightly import nightly
 from backslide.flows.runtime.steps import Steps
 from backslide.store.files import Store
@@ -111,14 +111,16 @@ def main(folder: Path, nights: int) -> None:
             month(provider, MARCH, "gpt-4")
             begin(cases, samples=1)
             month(provider, JUNE, "gpt-4")
-            print("Same version:", *nightly(Steps(), Job("suite.py")).report.to_dict()["notes"])
+            print("Same version:", *nightly(Steps(), ScheduledSuite("suite.py")).report.to_dict()["notes"])
             tell("schedule")
 
         with tempfile.TemporaryDirectory() as project, chdir(project):
             rng = random.Random(0)
             provider.reply = lambda body: said[rng.choice((MARCH, JUNE)), last_message(body)]
             begin(rng.sample(cases, 60), samples=3)
-            notes = (nightly(Steps(), Job("suite.py")).report.to_dict()["notes"] for _ in range(nights))
+            notes = (
+                nightly(Steps(), ScheduledSuite("suite.py")).report.to_dict()["notes"] for _ in range(nights)
+            )
             fired = sum(any(note.startswith(FIRED) for note in night) for night in notes)
             print(f"Unchanged and noisy: the canary fired on {fired} of {nights} nights.")
 

@@ -6,15 +6,15 @@ from prefect import flow, get_run_logger
 from prefect.client.schemas import FlowRun
 from prefect.states import Completed, Failed, State
 
-from backslide.flows.deployments import BUDGET_USD, MAX_CALLS, Job
+from backslide.flows.deployments import BUDGET_USD, MAX_CALLS, ScheduledSuite
 from backslide.flows.runtime.connection import prefect_api
 from backslide.flows.runtime.steps import PrefectSteps
 from backslide.text.escape import inert
 from backslide.text.keys import scrub_text
 
 
-def _tell_of_death(flow: Any, flow_run: FlowRun, state: State) -> None:
-    """Called by the worker when the run's own process was killed, and could tell no one."""
+def _notify_of_crash(flow: Any, flow_run: FlowRun, state: State) -> None:
+    """Notify from the worker, when the run's own process was killed before it could."""
     from backslide.store.files import Store
     from backslide.tasks.scheduled.notify import Problem, notify
 
@@ -23,7 +23,7 @@ def _tell_of_death(flow: Any, flow_run: FlowRun, state: State) -> None:
     notify(Store(given.get("store"), create=True), given["suite"], problem, given.get("notify") or ())
 
 
-@flow(name="backslide-nightly", persist_result=False, retries=0, on_crashed=[_tell_of_death])
+@flow(name="backslide-nightly", persist_result=False, retries=0, on_crashed=[_notify_of_crash])
 def nightly(
     suite: str,
     store: str | None = None,
@@ -38,16 +38,16 @@ def nightly(
 
     try:
         with prefect_api():
-            job = Job(suite, store, budget, max_calls, tuple(notify or ()))
+            job = ScheduledSuite(suite, store, budget, max_calls, tuple(notify or ()))
             night = nightly(PrefectSteps(), job, trigger, change)
     except Exception as error:
         return _failed(suite, "an unattended run", error)
     if night is None:
         return Completed(name="Skipped", message="This change has had its run.")
     if night.problem is None:
-        return Completed(message=_said(f"{suite}: PASS. Report: {night.page}"))
+        return Completed(message=_logged(f"{suite}: PASS. Report: {night.page}"))
     name = "Regression" if night.report.verdict == "regression" else "Inconclusive"
-    return Failed(name=name, message=_said(f"{night.problem.subject}\n{night.problem.body}"))
+    return Failed(name=name, message=_logged(f"{night.problem.subject}\n{night.problem.body}"))
 
 
 @flow(name="backslide-watch", persist_result=False, retries=0)
@@ -63,20 +63,22 @@ def watch(
 
     try:
         with prefect_api():
-            lines = watch(PrefectSteps(), Job(suite, store, budget, max_calls, tuple(notify or ())))
+            lines = watch(
+                PrefectSteps(), ScheduledSuite(suite, store, budget, max_calls, tuple(notify or ()))
+            )
     except Exception as error:
         return _failed(suite, "the watcher", error)
-    return Completed(message=_said("\n".join(lines)))
+    return Completed(message=_logged("\n".join(lines)))
 
 
 def _failed(suite: str, what: str, error: Exception) -> State:
     from backslide.tasks.scheduled.notify import crash
 
     problem = crash(suite, what, error)
-    return Failed(message=_said(f"{problem.subject}\n{problem.body}"))
+    return Failed(message=_logged(f"{problem.subject}\n{problem.body}"))
 
 
-def _said(text: str) -> str:
+def _logged(text: str) -> str:
     text = inert(scrub_text(text))
     get_run_logger().info("%s", text)
     print(text, flush=True)

@@ -27,7 +27,7 @@ _HEADER = """\
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class ScheduledSuite:
     """What unattended flows are told: names and paths only. `max_calls` caps the calls of unknown price."""
 
     suite: str
@@ -52,7 +52,7 @@ def resource_id(suite_name: str) -> str:
     return f"backslide.suite.{slug(suite_name)}"
 
 
-def deployments(job: Job, suite_name: str, cron: str = CRON) -> list[dict[str, Any]]:
+def deployments(job: ScheduledSuite, suite_name: str, cron: str = CRON) -> list[dict[str, Any]]:
     """The nightly and the watcher, as entries of `prefect.yaml`."""
 
     def entry(flow: str, schedule: dict[str, Any]) -> dict[str, Any]:
@@ -88,6 +88,6 @@ def prefect_yaml(suite_path: str, suite_name: str) -> str:
 
     entries = [
         entry | {"work_pool": {"name": "backslide", "job_variables": {"env": {"DO_NOT_TRACK": "1"}}}}
-        for entry in deployments(Job(suite_path), suite_name)
+        for entry in deployments(ScheduledSuite(suite_path), suite_name)
     ]
     return _HEADER + yaml.safe_dump({"deployments": entries}, sort_keys=False, allow_unicode=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from backslide.atomic import write_text
 from backslide.errors import InputError
-from backslide.flows.deployments import Job
+from backslide.flows.deployments import ScheduledSuite
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.runtime.steps import Steps
 from backslide.report import Report
@@ -38,7 +38,7 @@ class Night:
     problem: Problem | None
 
 
-def nightly(steps: Steps, job: Job, trigger: str = "schedule", change: str = "") -> Night | None:
+def nightly(steps: Steps, job: ScheduledSuite, trigger: str = "schedule", change: str = "") -> Night | None:
     """Make one unattended run. Gives None if the event's `change` has had its run already."""
     store = Store(job.store, create=True)
     try:
@@ -86,7 +86,7 @@ class _Renewal:
             shift = steps.call(canary.find_shift, old, new)
             changed = shift is not None
             run.notes.append(
-                canary.CUT_SHORT if sampler.stopped and not changed else canary.account(old, new, shift)
+                canary.CUT_SHORT if sampler.stopped and not changed else canary.note_on(old, new, shift)
             )
             self.alarm = run.notes[-1] if changed else None
         oldest_kept = began if changed else began - canary.WEEK_S

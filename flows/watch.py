@@ -3,7 +3,7 @@
 from typing import Any
 
 from backslide.calls.versions import Served
-from backslide.flows.deployments import MODEL_CHANGED, MODEL_RETIRED, Job, resource_id
+from backslide.flows.deployments import MODEL_CHANGED, MODEL_RETIRED, ScheduledSuite, resource_id
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.runtime.steps import Steps
 from backslide.store.files import Store
@@ -22,7 +22,7 @@ from backslide.tasks.scheduled.watch import (
 _TROUBLE = {"retired": "is retired", "refused": "refuses the check of its version"}
 
 
-def watch(steps: Steps, job: Job) -> list[str]:
+def watch(steps: Steps, job: ScheduledSuite) -> list[str]:
     """One check of each model. Gives a line on each, and on each change."""
     store, topic = Store(job.store, create=True), f"the watcher of {job.suite}"
     try:
@@ -34,7 +34,7 @@ def watch(steps: Steps, job: Job) -> list[str]:
     return lines
 
 
-def _check(steps: Steps, job: Job, store: Store) -> list[str]:
+def _check(steps: Steps, job: ScheduledSuite, store: Store) -> list[str]:
     suite = load_suite(job.suite)
     models = steps.call(find_models, suite, store)
     if models is None:

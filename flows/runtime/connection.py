@@ -69,7 +69,7 @@ def configured_url() -> str | None:
 
 def wait_for(address: Address, seconds: float = _START_SECONDS) -> None:
     """Return once a server of ours has loaded."""
-    if cause := _silence(address, seconds):
+    if cause := _why_unreachable(address, seconds):
         raise InputError(
             f"Backslide's own Prefect server did not start ({cause}). Use --direct to do without."
         )
@@ -100,7 +100,7 @@ def _connect(store_root: Path | None) -> Iterator[dict[Any, Any]]:
     with ExitStack() as stack:
         stack.enter_context(environment(DO_NOT_TRACK="1"))
         embedded = stack.enter_context(ExitStack())
-        address = None if os.getenv("PREFECT_API_URL") else _served(store_root)
+        address = None if os.getenv("PREFECT_API_URL") else _address_of_serve(store_root)
         settings: dict[Any, Any] = {}
         if not (address or os.getenv("PREFECT_API_URL")):
             # Only Prefect can read its profiles, and the server loads in the time that it takes to import.
@@ -146,18 +146,18 @@ def _muted(name: str) -> Iterator[None]:
         logger.removeHandler(nowhere)
 
 
-def _served(store_root: Path | None) -> Address | None:
+def _address_of_serve(store_root: Path | None) -> Address | None:
     if store_root is None:
         return None
     try:
         address = Address(**json.loads(address_file(store_root).read_text()))
     except (OSError, ValueError, TypeError):
         return None
-    return None if _silence(address, _ANSWER_SECONDS) else address
+    return None if _why_unreachable(address, _ANSWER_SECONDS) else address
 
 
-def _silence(address: Address, seconds: float) -> str | None:
-    """Why a server of ours does not answer, or None when it does."""
+def _why_unreachable(address: Address, seconds: float) -> str | None:
+    """Say why a server of ours does not answer. None if it does."""
     import httpx
 
     user, _, password = address.auth.partition(":")

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from backslide.atomic import write_text
 from backslide.errors import InputError
-from backslide.flows.deployments import Job, deployments
+from backslide.flows.deployments import ScheduledSuite, deployments
 from backslide.flows.runtime.connection import (
     address_file,
     configured_url,
@@ -35,7 +35,7 @@ _CHECK_LIMIT_S = 1800  # A check that hangs is left behind after this, so that t
 
 
 def serve(
-    jobs: Mapping[str, Job],
+    jobs: Mapping[str, ScheduledSuite],
     store: Store,
     *,
     cron: str,
@@ -78,7 +78,9 @@ def _own_server(store: Store, port: int) -> Iterator[dict[str, Any]]:
         yield {"api_url": address.url, "address_file": str(file)}
 
 
-def _deployments(job: Job, suite_name: str, cron: str) -> "tuple[RunnerDeployment, RunnerDeployment]":
+def _deployments(
+    job: ScheduledSuite, suite_name: str, cron: str
+) -> "tuple[RunnerDeployment, RunnerDeployment]":
     """The watcher is paced from here and not by a schedule, whose runs would pile up at a short interval."""
     from prefect.deployments.runner import RunnerDeployment
     from prefect.schedules import Cron

@@ -46,7 +46,7 @@ def recorded_cases(run: Run, recordings: Recordings) -> pl.DataFrame:
 
 
 def choose_canary(recorded: pl.DataFrame, suite_cases: pl.DataFrame) -> pl.DataFrame:
-    """The oldest seventh of each category, then the next oldest of each in turn up to a smoke suite's size.
+    """Pick the cases to draw again: the oldest seventh of each category, topped up to a smoke suite's size.
 
     Cases with the same inputs share their recordings, and so count once.
     """
@@ -62,7 +62,7 @@ def choose_canary(recorded: pl.DataFrame, suite_cases: pl.DataFrame) -> pl.DataF
 
 
 def replay_canary(run: Run, canary: pl.DataFrame) -> pl.DataFrame:
-    """What today's code makes of the recordings, so that an edit is never taken for a change of model."""
+    """Run today's code on the old recordings, so that an edit is never taken for a change of model."""
     options = Options(
         selection=Selection(ids=tuple(canary["case_id"]), holdout=True),
         samples=run.samples,
@@ -114,7 +114,7 @@ def find_shift(old: pl.DataFrame, new: pl.DataFrame) -> Shift | None:
     return min(shifts, key=lambda shift: shift.p_value, default=None)
 
 
-def account(old: pl.DataFrame, new: pl.DataFrame, shift: Shift | None) -> str:
+def note_on(old: pl.DataFrame, new: pl.DataFrame, shift: Shift | None) -> str:
     """The canary's finding, as a note for the report."""
     compared = old.join(new, on="case_id", how="semi")["case_id"].n_unique()
     cases = plural(compared, "case")

@@ -8,7 +8,7 @@ from provider import Reply, last_message
 from backslide.calls.recordings import FILE
 from backslide.cli import invoke
 from backslide.errors import InputError
-from backslide.flows.deployments import Job
+from backslide.flows.deployments import ScheduledSuite
 from backslide.flows.nightly import nightly
 from backslide.flows.runtime.steps import Steps
 from backslide.store.compaction import compact
@@ -16,7 +16,7 @@ from backslide.store.files import Store
 from backslide.suite_file import load_suite
 from backslide.tasks.scheduled.notify import Problem, notify
 
-JOB = Job("suite.py")
+JOB = ScheduledSuite("suite.py")
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +83,7 @@ def test_a_change_has_one_run_and_that_one_is_fresh(project, provider):
 
 
 def test_the_cap_counts_calls_of_unknown_price(project, provider, hook):
-    assert nightly(Steps(), Job("suite.py", max_calls=5)).report.verdict == "inconclusive"
+    assert nightly(Steps(), ScheduledSuite("suite.py", max_calls=5)).report.verdict == "inconclusive"
     assert len(asked(provider)) <= 5
     assert "cap of 5 model calls" in hook.requests[0]["text"]
 
@@ -139,7 +139,7 @@ def test_a_problem_is_news_again_after_a_manual_run_has_passed(project, provider
 
 def test_a_night_cut_short_in_its_canary_resumes_on_fresh_replies(project, provider):
     provider.reply = refunds_break
-    summary = nightly(Steps(), Job("suite.py", max_calls=2)).report.to_dict()
+    summary = nightly(Steps(), ScheduledSuite("suite.py", max_calls=2)).report.to_dict()
     assert "cut short" in summary["notes"][0]
     assert (summary["errors"], summary["spend"][0]["failed_calls"]) == ([], 0)
     assert load_suite("suite.py").run(direct=True, resume=True, max_calls=1000).to_dict()["pass_rate"] == 0.5

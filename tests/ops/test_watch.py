@@ -6,7 +6,7 @@ from provider import Reply
 from backslide.calls.record import Call
 from backslide.calls.versions import Served
 from backslide.cli import invoke
-from backslide.flows.deployments import Job
+from backslide.flows.deployments import ScheduledSuite
 from backslide.flows.runtime.steps import Steps
 from backslide.flows.watch import announce, watch
 from backslide.store.files import Store
@@ -57,7 +57,7 @@ class Listening(Steps):
 
 def check():
     steps = Listening()
-    return watch(steps, Job("suite.py")), steps.events
+    return watch(steps, ScheduledSuite("suite.py")), steps.events
 
 
 def test_the_task_and_the_judge_are_both_watched(project, provider):

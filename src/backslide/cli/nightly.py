@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 from backslide.cli.output import Direct, Json, ReportFiles, StoreDir, SuiteFile, present, say
 from backslide.errors import InputError
-from backslide.flows.deployments import BUDGET_USD, MAX_CALLS, Job
+from backslide.flows.deployments import BUDGET_USD, MAX_CALLS, ScheduledSuite
 
 Budget = Annotated[float, Parameter(help="US dollars that one run may be billed.")]
 MaxCalls = Annotated[int, Parameter(help="Calls of unknown price that one run may make.")]
@@ -45,7 +45,7 @@ def nightly(
         )
     if outputs:
         outputs.check()
-    job = Job(str(suite), store, budget, max_calls, notify)
+    job = ScheduledSuite(str(suite), store, budget, max_calls, notify)
 
     def body(steps: Steps) -> int:
         load_blocks(notify)

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from backslide.cli.nightly import Budget, MaxCalls, Notify
 from backslide.cli.output import Json, StoreDir, emit, say
 from backslide.errors import InputError
-from backslide.flows.deployments import BUDGET_USD, CRON, MAX_CALLS, WATCH_EVERY_S, Job, slug
+from backslide.flows.deployments import BUDGET_USD, CRON, MAX_CALLS, WATCH_EVERY_S, ScheduledSuite, slug
 from backslide.options import check_positive
 
 
@@ -46,9 +46,9 @@ def serve(
     if not 0 <= port <= 65535:
         raise InputError(f"--port must be from 0 to 65535, not {port}.")
     opened = Store(store, create=True)
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, ScheduledSuite] = {}
     for target in suites:
-        job, suite = Job(target, str(opened.root), budget, max_calls, notify), load_suite(target)
+        job, suite = ScheduledSuite(target, str(opened.root), budget, max_calls, notify), load_suite(target)
         if slug(suite.name) in map(slug, jobs):
             raise InputError(f'Two of the suites are named "{suite.name}". Give each its own name.')
         # Bad cases or a bad baseline are better found now than tonight.

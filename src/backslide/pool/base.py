@@ -56,7 +56,7 @@ class Slot:
 
 
 class Pool:
-    """Several threads may `run` jobs at once. They share the pool's size, which keeps it full across shards.
+    """Runs up to `size` jobs at once. Several threads may call `run`, which keeps it full across shards.
 
     `begin` turns a job into work, or into None to skip it. `tick` is called some twenty times a second.
     """
@@ -73,7 +73,7 @@ class Pool:
         self._watchdog.start()
 
     def run(self, jobs: Sequence[Any]) -> None:
-        """Returns when all are settled or the pool is closed. Raises a fault of our own, such as a full disk."""
+        """Return when all jobs have ended or the pool is closed. Our own faults, such as a full disk, are raised."""
         if jobs and not self.closed.is_set():
             batch = Batch(len(jobs))
             self.waiting.extend([(batch, job) for job in jobs])

@@ -11,7 +11,7 @@ _QUICK_S = 0.0003
 
 
 class ThreadPool(Pool):
-    """A thread that hangs is left behind, and another takes its place.
+    """Runs each sample on a thread. One that hangs is left behind, and another takes its place.
 
     Samples that never wait are quickest on one thread, as several would only pass the interpreter's lock
     around. So the pool starts with one, and opens to its full size within a tick of any sample taking longer.
@@ -72,7 +72,7 @@ class ThreadPool(Pool):
 
 
 def _drive(work: Work) -> None:
-    """The work is a coroutine so that both pools share it. Here it never suspends, and needs no loop."""
+    """Run a sample to its end. It is a coroutine so that both pools share it, but here it never suspends."""
     for _ in work.run(_call).__await__():
         raise RuntimeError("A sample was suspended outside an event loop.")
 

@@ -15,7 +15,7 @@ _SUITE_NAME = "tickets"
 
 @dataclass(slots=True)
 class Starter:
-    """`kept` were there already, and `placeholders` still need the place where Backslide is found."""
+    """The files written. `kept` were there already, and `placeholders` still need the place where Backslide is found."""
 
     files: list[Path] = field(default_factory=list)
     kept: list[Path] = field(default_factory=list)
@@ -23,7 +23,7 @@ class Starter:
 
 
 def write_starter(folder: Path, source: str | None = None, *, bare: bool = False) -> Starter:
-    """No file is replaced, and none is written if one of the project's own is in the way.
+    """Write the starter project. No file is replaced, and none is written if one is in the way.
 
     Unless `bare`, a prefect.yaml goes beside the suite, and the workflows to the top of the git work tree.
     """

@@ -23,7 +23,7 @@ _GIT_URL = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ActionSource:
     """Where a workflow gets the Action, and with it Backslide."""
 
     uses: str = _CLONE
@@ -36,25 +36,27 @@ class Source:
         return self.clone == PLACEHOLDER
 
 
-def find_source(given: str | None, root: Path) -> Source:
-    """From a git URL, with @REF or without, or a folder of the repository. By default, this copy's origin."""
+def find_source(given: str | None, root: Path) -> ActionSource:
+    """Read a git URL (with or without @REF) or a folder of the repository. The default is this copy's origin."""
     if given is None:
         origin = orjson.loads(distribution("backslide").read_text("direct_url.json") or "{}")
         commit = origin.get("vcs_info", {}).get("commit_id")
-        return (commit and _from_url(f"{origin['url']}@{commit}")) or Source()
+        return (commit and _from_url(f"{origin['url']}@{commit}")) or ActionSource()
     if source := _from_url(given):
         return source
     folder = Path(given).expanduser().resolve()
     if (folder / "action.yml").is_file() and folder.is_relative_to(root):
-        return Source(f"./{folder.relative_to(root).as_posix()}", None, submodule=(folder / ".git").is_file())
+        return ActionSource(
+            f"./{folder.relative_to(root).as_posix()}", None, submodule=(folder / ".git").is_file()
+        )
     raise InputError(
         "--source must be a git URL with no credentials in it, such as https://HOST/OWNER/backslide@REF, "
         f"or a copy of Backslide inside {root}, where the workflows can reach it. Nothing was written."
     )
 
 
-def workflow_files(root: Path, suite: Path, source: Source) -> dict[Path, str]:
-    """They are named after the suite's folder, so that one repository can hold several suites."""
+def workflow_files(root: Path, suite: Path, source: ActionSource) -> dict[Path, str]:
+    """Render the workflows. They are named after the suite's folder, so that one repository can hold several suites."""
     path = suite.relative_to(root)
     name = "-".join(["backslide", *re.findall("[A-Za-z0-9]+", str(path.parent))])
     templates = Environment(
@@ -74,9 +76,9 @@ def workflow_files(root: Path, suite: Path, source: Source) -> dict[Path, str]:
     }
 
 
-def _from_url(text: str) -> Source | None:
+def _from_url(text: str) -> ActionSource | None:
     if not (found := _GIT_URL.fullmatch(text)):
         return None
     if re.search(r"[/@]github\.com[/:]$", found["server"]) and found["ref"]:
-        return Source(f"{found['path']}@{found['ref']}", None)
-    return Source(clone=found["url"], ref=found["ref"] or "HEAD")
+        return ActionSource(f"{found['path']}@{found['ref']}", None)
+    return ActionSource(clone=found["url"], ref=found["ref"] or "HEAD")

@@ -86,7 +86,7 @@ def long_ago(run_id: str) -> bool:
 
 @contextmanager
 def _alone(store: Store) -> Iterator[None]:
-    """Compactions on several machines may still overlap, which only wastes their work."""
+    """Allow one compaction on this machine. Those on several machines may overlap, which only wastes work."""
     try:
         with FileLock(store.own_folder("packs") / ".lock", timeout=0):
             yield
@@ -108,7 +108,7 @@ def _replaced(store: Store) -> set[tuple[str, str]]:
 
 
 def _mark_pruned(store: Store, run_ids: set[str]) -> None:
-    """One list removes them all at once. Looks at the hold-out stay counted."""
+    """Remove these runs at once, by publishing one list. Their looks at the hold-out stay counted."""
     files = _replaced(store) | {part[:2] for part in _loose(store)}
     parts = [
         Part(run_id, name, PRUNED, 0)
@@ -223,7 +223,7 @@ def _publish_list(store: Store, pack: int, parts: list[Part]) -> None:
 
 
 def _to_disk(file: BinaryIO) -> None:
-    """Files are about to be deleted on the strength of this one."""
+    """Force a file to disk, since the files that it replaces are about to be deleted."""
     file.flush()
     os.fsync(file.fileno())
 

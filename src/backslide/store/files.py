@@ -34,7 +34,7 @@ def now() -> datetime:
 
 
 def new_id() -> str:
-    """Sorts by time, to the second."""
+    """Make an id that sorts by time, to the second."""
     return f"{now():%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
 
 
@@ -110,7 +110,7 @@ class Store:
         return int(found)
 
     def own_folder(self, name: str) -> Path:
-        """In a folder that holds other things too, only what is ours is hidden from git."""
+        """Give one of the store's folders, made if needed. Each hides itself from git, as the root may be shared."""
         if not (hider := self.root / name / ".gitignore").exists():
             write_text(hider, "*\n")
         return hider.parent
@@ -193,7 +193,7 @@ class Store:
         self.publish(self.part(run_id, table, part or new_id()), parquet(frame))
 
     def began_here(self, run_id: str) -> bool:
-        """Whether this machine would hold the run's lock and journal, if it has any."""
+        """Tell whether the run was started on this machine, which then holds its lock and its journal."""
         return self.bucket is None or (self.journals / f"{run_id}.ours").exists()
 
     def pin(self, run_id: str) -> None:

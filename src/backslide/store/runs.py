@@ -58,7 +58,7 @@ class StoredRun:
 
 
 def open_store(root: str | os.PathLike[str] | None = None) -> Store:
-    """An existing store, with the results of killed runs published and its exported views current."""
+    """Open an existing store, publish what killed runs left behind, and refresh its exported views."""
     store = Store(root)
     recover(store)
     refresh_export(store)
@@ -112,7 +112,7 @@ def _described(views: Views) -> list[StoredRun]:
 
 
 def newest_first(store: Store, suite: str | None = None) -> Iterator[StoredRun]:
-    """Reads a few runs at a time, as the one wanted is usually recent."""
+    """Yield the runs, newest first. They are read a few at a time, since the one wanted is usually recent."""
     waiting, count = store.run_ids(), 8
     while waiting:
         # Ids sort by the second only, so runs of one second stay in one batch.
@@ -125,7 +125,7 @@ def newest_first(store: Store, suite: str | None = None) -> Iterator[StoredRun]:
 
 
 def complete_runs(store: Store, suite: str | None, *, full: bool = False) -> Iterator[StoredRun]:
-    """Newest first, those that ran the suite's own task: no variant, and no regrading of older outputs."""
+    """Yield the complete runs of the suite's own task, newest first. Variants and regrades are left out."""
     for run in newest_first(store, suite):
         own = not (run.variant or run.options.regraded)
         if run.status == RunStatus.COMPLETE and own and (run.is_full or not full):

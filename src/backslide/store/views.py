@@ -76,7 +76,7 @@ class Views:
         return [next(iter(row.values())) for row in self.rows(query, *parameters)]
 
     def frame(self, query: str) -> pl.DataFrame:
-        """Takes no parameters, which would make DuckDB hold the whole result twice: use `quote`."""
+        """Give a query's result as a frame. Use `quote` for values: with parameters DuckDB holds the result twice."""
         return self._answer(_uses(query), lambda cursor: pl.DataFrame(cursor.sql(query)))
 
     def connect(self) -> duckdb.DuckDBPyConnection:
@@ -84,7 +84,7 @@ class Views:
         return self._answer(list(self._definitions), lambda _: self._database.cursor())
 
     def _answer(self, names: list[str], read: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
-        """An answer counts only if no compaction moved rows while it was read."""
+        """Define the views that a query needs and run it, again if a compaction moved rows meanwhile."""
         failures: list[str] = []
         while True:
             try:
