@@ -15,7 +15,7 @@ _SUITE_NAME = "tickets"
 
 @dataclass(slots=True)
 class Starter:
-    """The files written. `kept` were there already, and `placeholders` still need the place where Backslide is found."""
+    """The files written. `kept` were there already, and `placeholders` still need Backslide's address."""
 
     files: list[Path] = field(default_factory=list)
     kept: list[Path] = field(default_factory=list)
