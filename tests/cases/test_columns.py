@@ -2,6 +2,7 @@ import csv
 import datetime
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -233,15 +234,18 @@ def test_reading_by_column_agrees_with_reading_by_row(write, tmp_path, records, 
         assert outcome() == quick
 
 
-def test_loading_imports_no_pandas_and_leaves_pandera_whole():
+def test_only_bad_cases_import_pandera_and_its_variables_do_not_turn_the_checks_off():
     program = """
 import pathlib, sys
 from backslide import Case
 from backslide.cases.load import load_cases
-load_cases([Case()], base=pathlib.Path())
-assert not {"pandas", "hypothesis"} & set(sys.modules)
-import pandas, pandera.pandas as pa
-pa.DataFrameSchema({"a": pa.Column(int, pa.Check.gt(0))}).validate(pandas.DataFrame({"a": [1]}))
-load_cases([Case()], base=pathlib.Path())
+load_cases([Case("a"), Case("b")], base=pathlib.Path())
+assert not {"pandas", "pandera"} & set(sys.modules)
+load_cases([Case("a"), Case("b"), Case("a")], base=pathlib.Path())
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    settings = {
+        "PANDERA_VALIDATION_ENABLED": "False",
+        "PANDERA_VALIDATION_DEPTH": "SCHEMA_ONLY",
+    }
+    done = subprocess.run([sys.executable, "-c", program], env=os.environ | settings, capture_output=True)
+    assert b'item 3: the id "a" is already used in item 1' in done.stderr, done.stderr.decode()

@@ -18,7 +18,7 @@ Objects = list[dict[str, Any]]
 
 
 @dataclass(slots=True)
-class Batch:
+class CaseBatch:
     """`identities` are the inputs with attachments' content in place of their paths."""
 
     places: list[Place] = field(default_factory=list)
@@ -44,7 +44,7 @@ class _NotPlain(Exception):
 
 def plain_batch(
     layout: Layout, source: Source, places: Sequence[Place], records: Sequence[Any]
-) -> Batch | None:
+) -> CaseBatch | None:
     """What `Layout.split` would give, worked out a column at a time. None if a value needs a closer look."""
     if source.opaque or source.shared or layout.attachments or _types(records) != {dict}:
         return None
@@ -72,7 +72,7 @@ def plain_batch(
         return None
     if any(layout.signature.misfit(names, columns) for names in set(map(tuple, inputs))):
         return None
-    return Batch(list(places), fields, inputs, expect, metadata, inputs)
+    return CaseBatch(list(places), fields, inputs, expect, metadata, inputs)
 
 
 def _fields(columns: list[tuple[Target, list[Any]]], count: int) -> dict[str, list[Any]]:

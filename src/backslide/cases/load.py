@@ -15,8 +15,8 @@ from backslide.cases.holdout import mark_frozen
 from backslide.cases.layout import Layout
 from backslide.cases.problems import Problems, shown
 from backslide.cases.readers.files import find_files, read_file, read_frame
-from backslide.cases.rows import Rows
-from backslide.cases.schema import REPEATED, violations
+from backslide.cases.rows import FrameBuilder
+from backslide.cases.schema import CASES, UNIQUE_ID
 from backslide.cases.signature import Signature
 from backslide.cases.source import Source
 from backslide.errors import InputError
@@ -26,7 +26,7 @@ __all__ = ["Dataset", "load_cases"]
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Records hold no cycles, and looking for some among them takes a fifth of the time."""
+    """Pause the garbage collector, which finds no cycles in records and takes a fifth of the loading time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -47,16 +47,16 @@ def load_cases(
     check_frozen: bool = True,
     whole_suite: bool = True,
 ) -> Dataset:
-    """Raises one InputError that lists every problem, with its file and row.
+    """Read and check cases. Raises one InputError that lists every problem, with its file and row.
 
     `columns` maps a file's column to a field, as in `{"text": "input"}`. `types` gives a column a type, over
-    the task's annotation. Edits of frozen cases can be told only with the task. One file of several
-    is not the `whole_suite`: it may be empty or lack a mapped column, and nothing in it is marked as frozen.
+    the task's annotation. Edits of frozen cases are detected only if `task` is given. Pass `whole_suite=False`
+    for one file of several: it may then be empty or lack a mapped column, and no case is marked as frozen.
     """
     layout = Layout(Signature(task), columns or {}, types or {})
     dataset = Dataset(layout)
     problems = Problems()
-    rows = Rows(dataset)
+    rows = FrameBuilder(dataset)
 
     def opened(name: str, path: Path) -> Source:
         return Source(name, path, problems, layout.role, layout.wants_text)
@@ -115,14 +115,13 @@ def _check_suite(dataset: Dataset, problems: Problems) -> None:
 
 
 def _check_rows(dataset: Dataset) -> None:
-    first_use: dict[str, int] = {}
-    for row, cause in violations(dataset.frame):
-        source = dataset.source_of(row)
-        if cause == REPEATED:
-            case_id = dataset.frame["case_id"][row]
-            first = first_use.setdefault(case_id, row)
-            if first == row:
-                continue
-            where = dataset.where(first).removeprefix(f"{source.name}, ")
-            cause = f"the id {shown(case_id)} is already used in {where}. Give each case its own id."
+    if CASES.holds(dataset.frame):
+        return
+    ids = dataset.frame["case_id"].to_list()
+    first_use = {case_id: row for row, case_id in reversed(list(enumerate(ids)))}
+    for row, rule in CASES.breaches(dataset.frame):
+        source, cause = dataset.source_of(row), rule.problem
+        if rule is UNIQUE_ID:
+            where = dataset.where(first_use[ids[row]]).removeprefix(f"{source.name}, ")
+            cause = f"the id {shown(ids[row])} is already used in {where}. Give each case its own id."
         source.problem(dataset.places[row], cause)

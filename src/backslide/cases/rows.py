@@ -11,7 +11,7 @@ import polars as pl
 
 from backslide.case import DEFAULT_CATEGORY, Case
 from backslide.cases import checks
-from backslide.cases.batch import Batch, plain_batch
+from backslide.cases.batch import CaseBatch, plain_batch
 from backslide.cases.dataset import Dataset
 from backslide.cases.layout import Parts
 from backslide.cases.limits import MAX_CASES, MAX_COLUMNS
@@ -28,7 +28,7 @@ _BATCH = 1_000
 _RAW = COLUMNS | dict.fromkeys(("inputs", "expect", "metadata"), pl.Binary) | {"content_id": pl.String}
 
 
-class Rows:
+class FrameBuilder:
     """Fills a dataset in batches, so that only the frame grows with the number of cases."""
 
     def __init__(self, dataset: Dataset) -> None:
@@ -47,7 +47,7 @@ class Rows:
                     continue
             except TypeError:
                 pass  # Something that JSON cannot hold: the reading below names its row.
-            batch = Batch()
+            batch = CaseBatch()
             for place, record in placed:
                 try:
                     self._append(batch, source, place, self._parts(source, record))
@@ -59,7 +59,7 @@ class Rows:
     def add_cases(self, source: Source, cases: Iterable[tuple[int, Case]]) -> None:
         self._start(source)
         source.made = source.opaque = True
-        batch = Batch()
+        batch = CaseBatch()
         for place, case in cases:
             try:
                 case = self._tidied(case)
@@ -71,7 +71,7 @@ class Rows:
                 source.problem(place, str(error))
             if len(batch.places) == _BATCH:
                 self._add(source, batch)
-                batch = Batch()
+                batch = CaseBatch()
         self._add(source, batch)
 
     def frame(self) -> pl.DataFrame:
@@ -130,7 +130,7 @@ class Rows:
         return parts
 
     def _append(
-        self, batch: Batch, source: Source, place: Place, parts: Parts, made: Case | None = None
+        self, batch: CaseBatch, source: Source, place: Place, parts: Parts, made: Case | None = None
     ) -> None:
         _, inputs, expect, metadata = parts
         if misfit := self._layout.signature.misfit(inputs, metadata):
@@ -141,7 +141,7 @@ class Rows:
             self._dataset.objects[row] = made or Case(inputs=inputs, expect=expect, metadata=metadata)
         batch.append(place, parts, identity)
 
-    def _add(self, source: Source, batch: Batch) -> None:
+    def _add(self, source: Source, batch: CaseBatch) -> None:
         def texts(values: Iterable[Any], canonical: bool = False) -> list[bytes]:
             if source.opaque:
                 return [to_json(value, canonical=canonical) for value in values]
@@ -175,7 +175,7 @@ class Rows:
             raise InputError(f"There are more than {MAX_CASES:,} cases. Split them into several suites.")
 
 
-def _categories(batch: Batch) -> Sequence[str | None]:
+def _categories(batch: CaseBatch) -> Sequence[str | None]:
     """Other tools keep the category among the metadata."""
     others = map(dict.get, batch.metadata, repeat("category"))
     pairs = zip(batch.fields["category"], others, strict=True)
