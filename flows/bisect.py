@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 from backslide.flows.runtime.steps import Steps, run_flow
 from backslide.provenance.git import environment_outside_hooks
@@ -15,8 +16,8 @@ from backslide.suite_file import load_suite
 from backslide.tasks.bisect.commits import Commits, DoesNotRun, OverBudget
 from backslide.tasks.bisect.conclusion import blame_commits, blame_no_commit
 from backslide.tasks.bisect.evidence import Ends
-from backslide.tasks.bisect.question import Question, Request, frame_question
-from backslide.tasks.bisect.result import Result, Step
+from backslide.tasks.bisect.question import BisectOptions, BisectQuestion, frame_question
+from backslide.tasks.bisect.result import BisectResult, BisectStep, CommitVerdict
 from backslide.tasks.bisect.sampling import compare_ends, confirm, try_commit
 from backslide.tasks.bisect.stored import recall_stored_runs
 
@@ -24,15 +25,27 @@ SEARCHES = 2  # A finding that new samples do not confirm is searched for again,
 MOST_SKIPPED = 25
 
 
-def bisect(request: Request, on_step: Callable[[Step], None] = lambda step: None) -> Result:
-    """Find the commit that broke a category or a case, as a Prefect flow or with `direct` as plain calls."""
+def bisect(
+    suite: str | Path,
+    *,
+    good: str | None = None,
+    bad: str = "HEAD",
+    category: str | None = None,
+    case: str | None = None,
+    budget: float | None = None,
+    store: str | None = None,
+    direct: bool = False,
+    on_step: Callable[[BisectStep], None] = lambda step: None,
+) -> BisectResult:
+    """Find the commit that broke a category or a case. The arguments are those of `backslide bisect`."""
+    options = BisectOptions(str(suite), good, bad, category, case, budget, store)
     environment = environment_outside_hooks()  # as it is before today's code has set anything
-    suite = _load_without_a_trace(request.suite)
+    loaded = _load_without_bytecode(options.suite)
 
-    def body(steps: Steps) -> Result:
-        question = steps.call(frame_question, suite, request)
-        result = Result(suite.name, question.good, question.bad, question.category, question.notes)
-        with closing(Commits(question, request, environment)) as commits:
+    def body(steps: Steps) -> BisectResult:
+        question = steps.call(frame_question, loaded, options)
+        result = BisectResult(loaded.name, question.good, question.bad, question.category, question.notes)
+        with closing(Commits(question, options, environment)) as commits:
             try:
                 _find(_Search(steps, question, commits, result, on_step))
                 commits.forget_replies()
@@ -48,20 +61,20 @@ def bisect(request: Request, on_step: Callable[[Step], None] = lambda step: None
             except OverBudget as error:
                 result.message = f"{error} Replies that were recorded are kept for a day."
         result.samples, result.billed_usd = commits.samples, None if commits.unpriced else commits.billed_usd
-        steps.publish(f"backslide-bisect-{suite.name}", textwrap.indent(str(result), "    "))
+        steps.publish(f"backslide-bisect-{loaded.name}", textwrap.indent(str(result), "    "))
         return result
 
     return run_flow(
         "backslide-bisect",
         body,
-        direct=request.direct,
-        run_name=suite.name,
-        store_root=store_root(request.store),
-        parameters={"suite": suite.name, "good": request.good or "baseline", "bad": request.bad},
+        direct=direct,
+        run_name=loaded.name,
+        store_root=store_root(store),
+        parameters={"suite": loaded.name, "good": good or "baseline", "bad": bad},
     )
 
 
-def _load_without_a_trace(target: str) -> Suite:
+def _load_without_bytecode(target: str) -> Suite:
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         return load_suite(target)
@@ -76,8 +89,8 @@ def _find(search: "_Search") -> None:
         result.outcome, result.message = steps.call(blame_no_commit, question, pair, commits.models)
         return
     ends = pair.ends()
-    search.record(Step(question.good, "good", *ends.good.count()))
-    search.record(Step(question.bad, "bad", *ends.bad.count()))
+    search.record(BisectStep(question.good, CommitVerdict.GOOD, *ends.good.count()))
+    search.record(BisectStep(question.bad, CommitVerdict.BAD, *ends.bad.count()))
     for search.number in range(SEARCHES):
         line = search.narrow(question.good, question.bad, ends)
         whole = (line[0], line[-1]) == (question.good, question.bad)
@@ -94,27 +107,27 @@ def _find(search: "_Search") -> None:
 @dataclass
 class _Search:
     steps: Steps
-    question: Question
+    question: BisectQuestion
     commits: Commits
-    result: Result
-    on_step: Callable[[Step], None]
+    result: BisectResult
+    on_step: Callable[[BisectStep], None]
     number: int = 0
 
-    def record(self, step: Step) -> str:
+    def record(self, step: BisectStep) -> CommitVerdict:
         self.result.steps.append(step)
         self.on_step(step)
         return step.verdict
 
     def narrow(self, good: str, bad: str, ends: Ends) -> list[str]:
-        """From the last good commit to the first bad one. A merge is followed into the branch at fault."""
+        """The commits from the last good one to the first bad one. A merge is followed into its branch."""
         repository = self.question.repository
         line = self._halve(repository.line(good, bad), ends)
         for tip in repository.parents(line[1]) if len(line) == 2 else ():
             fork = repository.fork(line[0], tip)
             # A branch that began before a fix fails for want of it, and then only the merge can be named.
-            if fork not in (None, tip) and self._try(tip, ends) == "bad":
+            if fork not in (None, tip) and self._try(tip, ends) == CommitVerdict.BAD:
                 assert fork
-                if fork == line[0] or self._try(fork, ends) == "good":
+                if fork == line[0] or self._try(fork, ends) == CommitVerdict.GOOD:
                     self.result.notes.append(f"It came in with the merge {line[1][:8]}.")
                     return self.narrow(fork, tip, ends)
         return line
@@ -124,28 +137,28 @@ class _Search:
             stored = self.steps.call(
                 recall_stored_runs, self.question.today, line[1:-1], ends, self.commits.models
             )
-            for step in sorted(stored, key=lambda step: step.verdict != "good"):
+            for step in sorted(stored, key=lambda step: step.verdict != CommitVerdict.GOOD):
                 if step.commit in line[1:-1]:
                     line = _cut(line, step.commit, self.record(step))
         skipped: set[str] = set()
         while len(skipped) < MOST_SKIPPED and (commit := _middle(line, skipped)):
             self.commits.keep(line[0], line[-1])
-            if (verdict := self._try(commit, ends)) == "skipped":
+            if (verdict := self._try(commit, ends)) == CommitVerdict.SKIPPED:
                 skipped.add(commit)
             line = _cut(line, commit, verdict)
         return line
 
-    def _try(self, commit: str, ends: Ends) -> str:
+    def _try(self, commit: str, ends: Ends) -> CommitVerdict:
         return self.record(self.steps.call(try_commit, self.commits, commit, ends, self.number))
 
 
-def _cut(line: list[str], commit: str, verdict: str) -> list[str]:
+def _cut(line: list[str], commit: str, verdict: CommitVerdict) -> list[str]:
     at = line.index(commit)
-    return {"good": line[at:], "bad": line[: at + 1]}.get(verdict, line)
+    return {CommitVerdict.GOOD: line[at:], CommitVerdict.BAD: line[: at + 1]}.get(verdict, line)
 
 
 def _middle(line: list[str], skipped: set[str]) -> str | None:
-    """Of the longest stretch that is untried, since commits that do not run tend to stand together."""
+    """The middle of the longest untried stretch, since commits that do not run tend to be neighbours."""
     tried = [0, *(at for at, commit in enumerate(line) if commit in skipped), len(line) - 1]
     start, end = max(pairwise(tried), key=lambda stretch: stretch[1] - stretch[0])
     return line[(start + end) // 2] if end - start > 1 else None

@@ -9,15 +9,14 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
-
-import orjson
 
 from backslide.calls.recordings import DAY_S, Recordings
 from backslide.provenance.git import GitError
 from backslide.store.files import Store
-from backslide.tasks.bisect.question import Question, Request
+from backslide.tasks.bisect.messages import CommitSample, DrawReply, DrawRequest, ServedModel
+from backslide.tasks.bisect.question import BisectOptions, BisectQuestion
 from backslide.text.json import to_json
 from backslide.text.keys import scrub_text
 
@@ -34,38 +33,41 @@ class DoesNotRun(Exception):
 
 
 class OverBudget(Exception):
-    pass
+    """The bisect has spent its budget."""
 
 
 class Commits:
-    """A commit's process lives from its first draw until it is no longer kept.
+    """Draws samples at any commit. Its process starts with the first draw, and lives until `keep` ends it.
 
     Replies are recorded apart from the suite's, which may be older than a silent change of the model.
     Commits that send the same requests share them, and so does a second try after a bisect was cut short.
     """
 
-    def __init__(self, question: Question, request: Request, environment: Mapping[str, str]) -> None:
-        self._question, self._request, self._environment = question, request, environment
+    def __init__(
+        self, question: BisectQuestion, options: BisectOptions, environment: Mapping[str, str]
+    ) -> None:
+        self._question, self._options, self._environment = question, options, environment
         self._store = Store(question.today.store.root / "bisect", create=True)
-        self._workers: dict[str, _Worker] = {}
-        self.models: set[tuple[str, str | None]] = set()  # each with a version that it served
+        self._workers: dict[str, _CommitProcess] = {}
+        self.models: set[ServedModel] = set()
         self.samples, self.billed_usd, self.unpriced = 0, 0.0, False
         self.forget_replies(older_than_s=DAY_S)
 
-    def draw(self, commit: str, cases: Sequence[str], samples: range) -> list[dict[str, Any]]:
+    def draw(self, commit: str, cases: Sequence[str], samples: range) -> list[CommitSample]:
         if commit not in self._workers:
             self._start(commit)
-        asked = {"cases": cases, "samples": list(samples), "budget": self._request.budget}
-        answer = self._workers[commit].ask(asked | {"spent": self.billed_usd})
-        self.billed_usd += answer["billed_usd"]
-        self.unpriced |= answer["unpriced"]
-        self.samples += len(answer["rows"])
-        self.models.update(map(tuple, answer["models"]))
-        if answer["exhausted"]:
-            raise OverBudget(answer["exhausted"].replace("add --resume to finish the run", "bisect again"))
-        if answer["error"]:
-            raise DoesNotRun(commit, answer["error"])
-        return list(answer["rows"])
+        reply = self._workers[commit].ask(
+            DrawRequest(list(cases), list(samples), self._options.budget, self.billed_usd)
+        )
+        self.billed_usd += reply.billed_usd
+        self.unpriced |= reply.unpriced
+        self.samples += len(reply.samples)
+        self.models.update(reply.models)
+        if reply.over_budget:
+            raise OverBudget(reply.over_budget)
+        if reply.error:
+            raise DoesNotRun(commit, reply.error)
+        return reply.samples
 
     def keep(self, *commits: str) -> None:
         """End the processes of all other commits, and remove their worktrees."""
@@ -82,7 +84,7 @@ class Commits:
 
     def _start(self, commit: str) -> None:
         repository, today = self._question.repository, self._question.today
-        worker = self._workers[commit] = _Worker(commit)
+        worker = self._workers[commit] = _CommitProcess(commit)
         scratch = tempfile.TemporaryDirectory(prefix="backslide-bisect-", ignore_cleanup_errors=True)
         folder = Path(worker.cleanup.enter_context(scratch)).resolve()
         worktree = folder / "tree" / repository.root.name
@@ -90,13 +92,13 @@ class Commits:
             worker.cleanup.enter_context(repository.worktree(commit, worktree))
         except GitError as error:
             raise DoesNotRun(commit, str(error)) from error
-        repository.lend_untracked(worktree, but=today.store.root)
-        worker.start([self._request.suite, worktree, self._store.root], self._environment, folder / "log")
-        if error_text := worker.hear(_START_S + today.suite.timeout)["error"]:
+        repository.copy_untracked(worktree, skip=today.store.root)
+        worker.start([self._options.suite, worktree, self._store.root], self._environment, folder / "log")
+        if error_text := worker.receive(_START_S + today.suite.timeout).error:
             raise DoesNotRun(commit, error_text)
 
 
-class _Worker:
+class _CommitProcess:
     def __init__(self, commit: str) -> None:
         self.commit, self.cleanup = commit, ExitStack()
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -114,14 +116,14 @@ class _Worker:
         self.cleanup.callback(self._end)
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+    def ask(self, request: DrawRequest) -> DrawReply:
         assert self._process.stdin
-        with suppress(BrokenPipeError):  # That it died is heard next.
-            self._process.stdin.write(to_json(request) + b"\n")
+        with suppress(BrokenPipeError):  # `receive` reports that the process died.
+            self._process.stdin.write(to_json(asdict(request)) + b"\n")
             self._process.stdin.flush()
-        return self.hear()
+        return self.receive()
 
-    def hear(self, timeout: float = math.inf) -> dict[str, Any]:
+    def receive(self, timeout: float = math.inf) -> DrawReply:
         line, deadline = None, time.monotonic() + timeout
         while line is None:
             if time.monotonic() > deadline:
@@ -134,7 +136,7 @@ class _Worker:
             raise DoesNotRun(
                 self.commit, f"its process ended with code {self._process.wait()}. {said}".strip()
             )
-        return dict(orjson.loads(line))
+        return DrawReply.parse(line)
 
     def _listen(self) -> None:
         assert self._process.stdout

@@ -5,23 +5,27 @@ from collections.abc import Collection
 import polars as pl
 
 from backslide.baseline.snapshot import files_of
+from backslide.states import Outcome
 from backslide.store.views import Views
-from backslide.tasks.bisect.evidence import Ends, Tally, drop_p, dropped
-from backslide.tasks.bisect.question import Question
-from backslide.tasks.bisect.result import Outcome, Result
-from backslide.tasks.bisect.sampling import Pair
+from backslide.tasks.bisect.evidence import Ends, SampleSet, drop_p, dropped
+from backslide.tasks.bisect.messages import CommitSample, ServedModel
+from backslide.tasks.bisect.question import BisectQuestion
+from backslide.tasks.bisect.result import BisectOutcome, BisectResult, BrokenCase
+from backslide.tasks.bisect.sampling import CommitPair
 from backslide.text.phrases import listed, plural
 
 
-def blame_commits(result: Result, question: Question, line: list[str], pair: Pair, ends: Ends) -> None:
-    """`line` runs from the last good commit to the first bad one. Any between them were skipped."""
+def blame_commits(
+    result: BisectResult, question: BisectQuestion, line: list[str], pair: CommitPair, ends: Ends
+) -> None:
+    """Fill in the result. `line` runs from the last good commit to the first bad one, over skipped ones."""
     broken = dropped(pair.before, pair.after, pair.cases)
     what = f'"{question.category}"' if question.category else listed(broken)
     if len(line) == 2:
-        result.outcome, result.commit = "found", line[1]
+        result.outcome, result.commit = BisectOutcome.FOUND, line[1]
         result.message = f"Commit {line[1][:8]} broke {what}."
     else:
-        result.outcome = "ambiguous"
+        result.outcome = BisectOutcome.AMBIGUOUS
         result.message = (
             f"One of {len(line) - 1} commits broke {what}. "
             f"Which one cannot be told, with {plural(len(line) - 2, 'commit')} skipped."
@@ -29,13 +33,9 @@ def blame_commits(result: Result, question: Question, line: list[str], pair: Pai
     result.candidates = [question.repository.describe(commit) for commit in line[1:]]
     result.files, result.p_value = question.repository.changed(line[0], line[-1]), pair.p
     for case in broken:
-        failure = next((row for row in pair.after.rows([case]) if row["outcome"] != "pass"), {})
+        failures = ((row.error, row.output) for row in pair.after.rows([case]) if row.outcome != Outcome.PASS)
         counts = (*pair.before.count(case), *pair.after.count(case))
-        result.cases.append(
-            {"case_id": case}
-            | dict(zip(("passes_before", "samples_before", "passes", "samples"), counts, strict=True))
-            | {"reason": failure.get("error"), "output": failure.get("output")}
-        )
+        result.cases.append(BrokenCase(case, *counts, *next(failures, (None, None))))
     if later := [case for case in pair.cases if drop_p(pair.after, ends.bad, [case]) <= 0.005]:
         result.notes.append(
             f"Still worse at the bad commit: {listed(later)}. For a later cause, add --good {line[-1][:8]}."
@@ -43,14 +43,17 @@ def blame_commits(result: Result, question: Question, line: list[str], pair: Pai
 
 
 def blame_no_commit(
-    question: Question, pair: Pair, served: Collection[tuple[str, str | None]]
-) -> tuple[Outcome, str]:
+    question: BisectQuestion, pair: CommitPair, served: Collection[ServedModel]
+) -> tuple[BisectOutcome, str]:
     """Why the good commit does not clearly beat the bad one today."""
     good, bad = question.good[:8], question.bad[:8]
     before, after = pair.before.count(), pair.after.count()
     seen = f"Today {before[0]} of {before[1]} samples pass at {good}, and {after[0]} of {after[1]} at {bad}."
     if pair.p <= 0.05:
-        return "inconclusive", f"{seen} That is too small a drop to follow. Name the worst case with --case."
+        return (
+            BisectOutcome.INCONCLUSIVE,
+            f"{seen} That is too small a drop to follow. Name the worst case with --case.",
+        )
     accepted = _accepted(question, pair.cases)
     outside = "The provider is to blame, or something else outside git." + _new_versions(question, served)
     failing = [case for case in pair.cases if pair.before.rate(case) < 0.25]
@@ -58,46 +61,56 @@ def blame_no_commit(
     if fell or (failing and question.today.baseline is None):
         unless = " If the cases never passed at that commit, name another with --good."
         return (
-            "provider",
+            BisectOutcome.PROVIDER,
             f"The good commit fails today too. {seen} {outside}{unless * (not question.good_is_baseline)}",
         )
     if failing == pair.cases:
         return (
-            "inconclusive",
+            BisectOutcome.INCONCLUSIVE,
             f"{seen} Nor do the cases pass in the baseline. Name a --good commit where they did.",
         )
     passes = f"The bad commit does no worse than the good one. {seen}"
     repository, blocked = question.repository, question.blocked
     used = files_of(Views(question.today.store, [blocked.run_id]), blocked.run_id) if blocked else {}
     if blocked and repository.holds(question.bad, used, question.today.suite.home):
-        return "provider", f"{passes} Run {blocked.run_id} was blocked on the same code. {outside}"
+        return (
+            BisectOutcome.PROVIDER,
+            f"{passes} Run {blocked.run_id} was blocked on the same code. {outside}",
+        )
     if question.bad == repository.commit("HEAD") and (edited := repository.edited()):
-        return "uncommitted", f"{passes} Look at the changes that are not committed: {listed(edited)}."
+        return (
+            BisectOutcome.UNCOMMITTED,
+            f"{passes} Look at the changes that are not committed: {listed(edited)}.",
+        )
     if blocked:
         return (
-            "inconclusive",
+            BisectOutcome.INCONCLUSIVE,
             f"{passes} Run {blocked.run_id} was blocked on other code. Name it with --bad.",
         )
-    return "provider", f"{passes} If it failed before, no commit of this range did that. {outside}"
+    return (
+        BisectOutcome.PROVIDER,
+        f"{passes} If it failed before, no commit of this range did that. {outside}",
+    )
 
 
-def _accepted(question: Question, cases: list[str]) -> Tally | None:
+def _accepted(question: BisectQuestion, cases: list[str]) -> SampleSet | None:
     """The baseline's samples of those cases that have not changed since."""
     if (baseline := question.today.baseline) is None:
         return None
     same = baseline.cases.join(question.today.dataset.frame, on=["case_id", "case_hash"], how="semi")
     samples = baseline.evidence.samples.join(same, on="case_id", how="semi")
-    tally = Tally(samples.filter(pl.col("case_id").is_in(cases)).iter_rows(named=True))
+    rows = samples.filter(pl.col("case_id").is_in(cases)).select("case_id", "outcome", "replies").rows()
+    tally = SampleSet(CommitSample(case, Outcome(outcome), replies) for case, outcome, replies in rows)
     return tally if tally.rows() else None
 
 
-def _new_versions(question: Question, served: Collection[tuple[str, str | None]]) -> str:
+def _new_versions(question: BisectQuestion, served: Collection[ServedModel]) -> str:
     baseline = question.today.baseline
-    then = {(row["model"], row["served_model"]) for row in baseline.models} if baseline else set()
+    then = {ServedModel(row["model"], row["served_model"]) for row in baseline.models} if baseline else set()
     changes = {
-        f" {model} was served as {old} for the baseline, and is now {new}."
-        for model, old in then.difference(served)
-        for name, new in served
-        if name == model
+        f" {old.model} was served as {old.version} for the baseline, and is now {new.version}."
+        for old in then.difference(served)
+        for new in served
+        if new.model == old.model
     }
     return "".join(sorted(changes))

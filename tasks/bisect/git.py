@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,14 @@ from backslide.text.json import digest
 
 _MOST_FILES, _MOST_BYTES = 2000, 50_000_000
 _SUBMODULE = "160000"
+
+
+@dataclass(frozen=True, slots=True)
+class CommitInfo:
+    commit: str
+    author: str
+    date: str
+    subject: str
 
 
 class Repository:
@@ -50,9 +59,9 @@ class Repository:
             line.append(next(parent for parent in parents[line[-1]] if parent in parents or parent == old))
         return line[::-1]
 
-    def describe(self, commit: str) -> dict[str, str]:
+    def describe(self, commit: str) -> CommitInfo:
         fields = self.git("log", "-1", "--no-show-signature", "--format=%H%n%an%n%as%n%s.", commit, "--")
-        return dict(zip(("commit", "author", "date", "subject"), fields[:-1].split("\n", 3), strict=True))
+        return CommitInfo(*fields[:-1].split("\n", 3))
 
     def changed(self, *commits: str) -> list[str]:
         """The files that differ between two commits."""
@@ -88,11 +97,11 @@ class Repository:
                     stack.enter_context(inner.worktree(about.split()[2], folder / name))
             yield
 
-    def lend_untracked(self, folder: Path, but: Path) -> None:
+    def copy_untracked(self, folder: Path, skip: Path) -> None:
         """Give a worktree what git does not track, such as `.env`: copies, or links to what is too large."""
         for source, small in self._untracked:
             target = folder / source.relative_to(self.root)
-            if source == but or not target.parent.is_dir() or os.path.lexists(target):
+            if source == skip or not target.parent.is_dir() or os.path.lexists(target):
                 continue
             with suppress(
                 FileNotFoundError, PermissionError, shutil.Error

@@ -19,21 +19,20 @@ from backslide.text.phrases import listed
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
-    """As the user gave it. None is the default: the baseline's commit, and what the last blocked run found."""
+class BisectOptions:
+    """The arguments of `bisect`, as the user gave them."""
 
     suite: str
-    good: str | None = None
-    bad: str = "HEAD"
-    category: str | None = None
-    case: str | None = None
-    budget: float | None = None  # US dollars
-    store: str | None = None
-    direct: bool = False
+    good: str | None
+    bad: str
+    category: str | None
+    case: str | None
+    budget: float | None
+    store: str | None
 
 
 @dataclass
-class Question:
+class BisectQuestion:
     today: Run  # The affected cases with today's graders. It is never sampled.
     repository: Repository
     good: str
@@ -48,25 +47,25 @@ class Question:
         return self.today.dataset.frame["case_id"].gather(self.today.rows).to_list()
 
 
-def frame_question(suite: Suite, request: Request) -> Question:
+def frame_question(suite: Suite, asked: BisectOptions) -> BisectQuestion:
     """Settle the cases and the range of commits. Raises InputError before any model call."""
-    if request.category is not None and request.case is not None:
+    if asked.category is not None and asked.case is not None:
         raise InputError("Give --category or --case, not both.")
     repository = Repository(project_root(suite.home))
     if not (repository.root / ".git").exists():
         raise InputError(f"{suite.home} is not in a git repository, so there are no commits to search.")
-    options = Options.of(store=request.store, budget=request.budget)
-    bad = _commit(repository, "--bad", request.bad)
-    today = prepare(suite, options, Store(request.store, create=True), "bisect")
+    options = Options.of(store=asked.store, budget=asked.budget)
+    bad = _commit(repository, "--bad", asked.bad)
+    today = prepare(suite, options, Store(asked.store, create=True), "bisect")
     notes: list[str] = []
     runs = newest_first(today.store, suite.name)
     blocked = next((run for run in runs if run.verdict == "regression" and not run.variant), None)
-    category, selection = _what_broke(today, request, blocked, bad, notes)
+    category, selection = _what_broke(today, asked, blocked, bad, notes)
     today.rows = select(today.dataset.frame, selection)
-    if request.good is None:
+    if asked.good is None:
         good = _baseline_commit(repository, suite.baseline_file, today.baseline, bad)
     else:
-        good = _commit(repository, "--good", request.good)
+        good = _commit(repository, "--good", asked.good)
     fork = repository.fork(good, bad)
     if fork is None:
         raise InputError(f"{good[:8]} and {bad[:8]} share no history here.{_if_shallow(repository)}")
@@ -78,17 +77,17 @@ def frame_question(suite: Suite, request: Request) -> Question:
         )
     if fork != good:
         notes.append(f"{good[:8]} is on another branch, so the search starts where they fork, at {fork[:8]}.")
-    return Question(
-        today, repository, fork, bad, category, request.good is None and fork == good, blocked, notes
+    return BisectQuestion(
+        today, repository, fork, bad, category, asked.good is None and fork == good, blocked, notes
     )
 
 
 def _what_broke(
-    today: Run, request: Request, blocked: StoredRun | None, bad: str, notes: list[str]
+    today: Run, asked: BisectOptions, blocked: StoredRun | None, bad: str, notes: list[str]
 ) -> tuple[str | None, Selection]:
-    if request.case is not None:
-        return None, Selection(ids=(request.case,))
-    category = request.category
+    if asked.case is not None:
+        return None, Selection(ids=(asked.case,))
+    category = asked.category
     if blocked is None and category is None:
         raise InputError(
             f'No stored run of "{today.suite.name}" was blocked. Say what broke with --category or --case, '
@@ -122,9 +121,9 @@ def _what_broke(
 
 
 def _baseline_commit(repository: Repository, file: Path, baseline: Snapshot | None, bad: str) -> str:
-    """A run is often accepted before its code is committed, and a squash drops the commit that it names.
+    """The commit that has the baseline's code: the one that it names, or the one that added its file.
 
-    The commit that brought in the baseline's file then stands for it.
+    The second is needed because a run is often accepted before its code is committed, or is squashed later.
     """
     if baseline is None:
         raise InputError("The suite has no baseline. Name a commit that was good, as in --good HEAD~20.")

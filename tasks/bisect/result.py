@@ -1,19 +1,53 @@
 """What a bisect found, as data and as text."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from enum import StrEnum
+from typing import Any
 
-from backslide.reports.wording import dollars, one_line
+from backslide.tasks.bisect.git import CommitInfo
+from backslide.text.format import dollars, one_line
 from backslide.text.phrases import plural
 
-Outcome = Literal["found", "ambiguous", "provider", "uncommitted", "inconclusive"]
 _SHOWN = 10
 
 
+class BisectOutcome(StrEnum):
+    FOUND = "found"
+    AMBIGUOUS = "ambiguous"  # Skipped commits hide which of several it was.
+    PROVIDER = "provider"  # The cause is outside git.
+    UNCOMMITTED = "uncommitted"
+    INCONCLUSIVE = "inconclusive"
+
+
+class CommitVerdict(StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    SKIPPED = "skipped"
+
+
 @dataclass(frozen=True, slots=True)
-class Step:
+class BrokenCase:
+    """A case before and after the commit at fault, with one failing output and the reason for it."""
+
+    case_id: str
+    passes_before: int
+    samples_before: int
+    passes: int
+    samples: int
+    reason: str | None
+    output: str | None
+
+    def __str__(self) -> str:
+        return (
+            f"{one_line(self.case_id)}: passed {self.passes_before} of {self.samples_before} before, "
+            f"{self.passes} of {self.samples} after. {one_line(self.reason or '')}"
+        ).strip()
+
+
+@dataclass(frozen=True, slots=True)
+class BisectStep:
     commit: str
-    verdict: str  # good, bad or skipped
+    verdict: CommitVerdict
     passes: int = 0
     samples: int = 0
     stored: bool = False
@@ -25,7 +59,7 @@ class Step:
 
 
 @dataclass
-class Result:
+class BisectResult:
     """`commit` is set only if one was found. `candidates` has it, or each commit that may be to blame."""
 
     suite: str
@@ -33,34 +67,30 @@ class Result:
     bad: str
     category: str | None
     notes: list[str]
-    outcome: Outcome = "inconclusive"
+    outcome: BisectOutcome = BisectOutcome.INCONCLUSIVE
     message: str = ""
     commit: str | None = None
-    candidates: list[dict[str, str]] = field(default_factory=list)
+    candidates: list[CommitInfo] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
-    cases: list[dict[str, Any]] = field(default_factory=list)
+    cases: list[BrokenCase] = field(default_factory=list)
     p_value: float | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[BisectStep] = field(default_factory=list)
     samples: int = 0
     billed_usd: float | None = 0.0
 
     @property
     def exit_code(self) -> int:
-        return 0 if self.outcome == "found" else 3
+        return 0 if self.outcome == BisectOutcome.FOUND else 3
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def __str__(self) -> str:
         commits = [
-            f"{each['commit'][:8]}  {one_line(each['subject'])} ({one_line(each['author'])}, {each['date']})"
+            f"{each.commit[:8]}  {one_line(each.subject)} ({one_line(each.author)}, {each.date})"
             for each in self.candidates
         ]
-        cases = [
-            f"{one_line(row['case_id'])}: passed {row['passes_before']} of {row['samples_before']} before, "
-            f"{row['passes']} of {row['samples']} after. {one_line(row['reason'] or '')}".strip()
-            for row in self.cases
-        ]
+        cases = list(map(str, self.cases))
         lines = [self.message, *_indented(commits)]
         for title, rows in (("Files:", list(map(one_line, self.files))), ("Cases:", cases)):
             lines += [title, *_indented(rows)] if rows else []

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from backslide.tasks.bisect.commits import DoesNotRun
-from backslide.tasks.bisect.evidence import MOST_TELLING, Ends, Tally, drop_p, dropped, varying
-from backslide.tasks.bisect.result import Step
+from backslide.tasks.bisect.evidence import MOST_TELLING, Ends, SampleSet, drop_p, dropped, varying
+from backslide.tasks.bisect.messages import CommitSample
+from backslide.tasks.bisect.result import BisectStep, CommitVerdict
 
 MOST_SAMPLES = 128  # of one case at one commit, in one step
 _ENOUGH = 4000  # samples at one commit, after which a comparison takes no further look
@@ -15,17 +16,17 @@ _FEW_CASES = 3
 _SUSPECT, _APART, _CONFIRMED = 0.01, 0.0001, 0.002
 
 
-class Source(Protocol):
-    def draw(self, commit: str, cases: Sequence[str], samples: range) -> list[dict[str, Any]]: ...
+class SampleSource(Protocol):
+    def draw(self, commit: str, cases: Sequence[str], samples: range) -> list[CommitSample]: ...
 
 
 @dataclass
-class Pair:
+class CommitPair:
     """Two commits on the same cases. `p` is the chance of so large a drop if they behave alike."""
 
     cases: list[str]
-    before: Tally = field(default_factory=Tally)
-    after: Tally = field(default_factory=Tally)
+    before: SampleSet = field(default_factory=SampleSet)
+    after: SampleSet = field(default_factory=SampleSet)
     p: float = 1.0
 
     @property
@@ -36,41 +37,43 @@ class Pair:
         return Ends(self.cases, self.before, self.after)
 
 
-def compare_ends(source: Source, good: str, bad: str, cases: list[str]) -> Pair:
+def compare_ends(source: SampleSource, good: str, bad: str, cases: list[str]) -> CommitPair:
     """Check that the good commit beats the bad one today, and find the cases that tell them apart."""
     if len(cases) > _FEW_CASES:
         screened = _compare(source, good, bad, cases, _looks(0, 4), _SUSPECT)
         if screened.p > _SUSPECT:
             return screened
         cases = dropped(screened.before, screened.after, cases)[:MOST_TELLING]
-    # The samples that picked the cases flatter them, so the rates come from new ones.
+    # The samples that picked the cases overstate their drop, so the rates come from new ones.
     return _compare(source, good, bad, cases, _looks(1, 8), _APART)
 
 
-def try_commit(source: Source, commit: str, ends: Ends, search: int = 0) -> Step:
+def try_commit(source: SampleSource, commit: str, ends: Ends, search: int = 0) -> BisectStep:
     """Sample a commit until it is clearly good or bad. Each `search` has samples of its own."""
-    tally = Tally()
+    tally = SampleSet()
     try:
         for samples in _looks(1 + 2 * search, 4):
             tally.add(source.draw(commit, ends.cases, samples))
             if reason := tally.unusable(ends.bad):
-                return Step(commit, "skipped", reason=reason)
+                return BisectStep(commit, CommitVerdict.SKIPPED, reason=reason)
             if verdict := ends.verdict(tally):
-                return Step(commit, verdict, *tally.count())
+                return BisectStep(commit, verdict, *tally.count())
     except DoesNotRun as error:
-        return Step(commit, "skipped", reason=error.reason)
+        return BisectStep(commit, CommitVerdict.SKIPPED, reason=error.reason)
     if verdict := ends.verdict(tally, last=True):
-        return Step(commit, verdict, *tally.count())
-    return Step(commit, "skipped", *tally.count(), reason="it is neither clearly good nor clearly bad")
+        return BisectStep(commit, verdict, *tally.count())
+    return BisectStep(
+        commit, CommitVerdict.SKIPPED, *tally.count(), reason="it is neither clearly good nor clearly bad"
+    )
 
 
-def confirm(source: Source, before: str, after: str, ends: Ends, search: int = 0) -> Pair:
+def confirm(source: SampleSource, before: str, after: str, ends: Ends, search: int = 0) -> CommitPair:
     """Test the last good commit against the first bad one, on samples that played no part in finding them."""
     return _compare(source, before, after, ends.cases, _looks(2 + 2 * search, 4), _CONFIRMED)
 
 
 def _looks(series: int, first: int) -> Iterator[range]:
-    """Sample numbers, doubling. A reply is replayed only under its own number, so series share none."""
+    """The sample numbers of each look, doubling the total. Series share no numbers, and so no replies."""
     start, done, total = series * MOST_SAMPLES, 0, first
     while total <= MOST_SAMPLES:
         yield range(start + done, start + total)
@@ -78,9 +81,9 @@ def _looks(series: int, first: int) -> Iterator[range]:
 
 
 def _compare(
-    source: Source, old: str, new: str, cases: list[str], looks: Iterator[range], level: float
-) -> Pair:
-    pair, active, drawn = Pair(cases), cases, 0
+    source: SampleSource, old: str, new: str, cases: list[str], looks: Iterator[range], level: float
+) -> CommitPair:
+    pair, active, drawn = CommitPair(cases), cases, 0
     for samples in looks:
         for commit, tally in ((old, pair.before), (new, pair.after)):
             tally.add(source.draw(commit, active, samples))

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
+from backslide.states import Outcome
 from backslide.store.views import Views
-from backslide.tasks.bisect.evidence import Ends, Tally
-from backslide.tasks.bisect.result import Step
+from backslide.tasks.bisect.evidence import Ends, SampleSet
+from backslide.tasks.bisect.messages import CommitSample, ServedModel
+from backslide.tasks.bisect.result import BisectStep
 from backslide.tasks.continuation import identity
 from backslide.tasks.run import Run
 
@@ -23,17 +24,17 @@ _MODELS = """
     where role <> 'version_check' and error is null and list_contains(?, case_id)
 """
 _SAMPLES = """
-    select run_id, case_id, case_hash, outcome, replies, error, null as output
+    select run_id, case_id, case_hash, outcome, replies, error
     from raw.results join raw.cases using (run_id, case_id)
     where list_contains(?, case_id)
 """
 
 
 def recall_stored_runs(
-    today: Run, commits: list[str], ends: Ends, served: Collection[tuple[str, str | None]]
-) -> list[Step]:
-    """Settle the commits that have clean runs with today's cases, graders and served model versions."""
-    found = Views(today.store).rows(_CLEAN_RUNS, today.suite.name, identity(today)["graders_hash"], commits)
+    today: Run, commits: list[str], ends: Ends, served: Collection[ServedModel]
+) -> list[BisectStep]:
+    """Judge the commits that have clean runs with today's cases, graders and served model versions."""
+    found = Views(today.store).rows(_CLEAN_RUNS, today.suite.name, identity(today).graders_hash, commits)
     if not found:
         return []
     commit_of = {run["run_id"]: run["git_commit"] for run in found}
@@ -41,17 +42,18 @@ def recall_stored_runs(
     outdated = {
         row["run_id"]
         for row in views.rows(_MODELS, ends.cases)
-        if (row["model"], row["served_model"]) not in served
+        if ServedModel(row["model"], row["served_model"]) not in served
     }
     hash_of = dict(today.dataset.frame.select("case_id", "case_hash").rows())
-    rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    rows: dict[str, list[CommitSample]] = defaultdict(list)
     for row in views.rows(_SAMPLES, ends.cases):
         if row["run_id"] not in outdated and row["case_hash"] == hash_of[row["case_id"]]:
-            rows[commit_of[row["run_id"]]].append(row)
+            sample = CommitSample(row["case_id"], Outcome(row["outcome"]), row["replies"], row["error"])
+            rows[commit_of[row["run_id"]]].append(sample)
     steps = []
     for commit in filter(rows.__contains__, commits):
-        tally = Tally(rows[commit])
+        tally = SampleSet(rows[commit])
         whole = all(tally.count(case)[1] for case in ends.cases)
         if whole and not tally.unusable(ends.bad) and (verdict := ends.verdict(tally)):
-            steps.append(Step(commit, verdict, *tally.count(), stored=True))
+            steps.append(BisectStep(commit, verdict, *tally.count(), stored=True))
     return steps

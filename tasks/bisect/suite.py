@@ -18,7 +18,7 @@ from backslide.tasks.bisect.imports import TwoVersions
 
 
 def suite_at(target: str, worktree: Path) -> Suite:
-    """The task is that of the commit's own suite. Where it has none, today's suite file finds it."""
+    """Today's suite with the commit's task. If the commit has no suite file, today's is run on its code."""
     environment = dict(os.environ)
     today = load_suite(target)
     # What today's code set, such as a default model, must not decide for the commit's.
@@ -45,7 +45,7 @@ def suite_at(target: str, worktree: Path) -> Suite:
 
 
 def _needs_todays_sandbox(today: Suite, own: Suite) -> bool:
-    """Today's cases may reach a tool that only today's sandbox swaps. It cannot reach into an old suite file."""
+    """Whether to use today's sandbox, which may swap more tools. It cannot patch an old suite file's task."""
     if today.sandbox is None or own.sandbox is None:
         return today.sandbox is not None
     same = source_fingerprint(today.sandbox) == source_fingerprint(own.sandbox)
@@ -53,7 +53,7 @@ def _needs_todays_sandbox(today: Suite, own: Suite) -> bool:
 
 
 def _todays_file_on_the_commit(today: Suite, versions: TwoVersions) -> Suite:
-    """The commit is lent the graders' modules, and what the suite's import needs and it lacks."""
+    """Run today's suite file in the worktree, after copying in the graders and any files that it lacks."""
     assert today.file
     assert today.opened
     modules = {Path(file) for module in versions.today.values() if (file := vars(module).get("__file__"))}

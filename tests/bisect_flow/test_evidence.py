@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from backslide.tasks.bisect.evidence import Tally
+from backslide.tasks.bisect.evidence import SampleSet
+from backslide.tasks.bisect.messages import CommitSample
 from backslide.tasks.bisect.sampling import compare_ends, try_commit
 
 
@@ -21,7 +22,7 @@ class Simulated:
 
 
 def row(case, outcome, replies=None):
-    return {"case_id": case, "outcome": outcome, "replies": replies, "error": "an error"}
+    return CommitSample(case, outcome, replies, "an error")
 
 
 def flaky(seed):
@@ -31,11 +32,16 @@ def flaky(seed):
 
 def test_a_replayed_sample_counts_once_and_an_error_not_at_all():
     replays = [row("a", "fail", "one")] * 5 + [row("a", "fail", "two"), row("b", "pass", "one")]
-    assert Tally([*replays, row("a", "pass"), row("a", "pass"), row("a", "provider_error")]).count() == (3, 5)
+    assert SampleSet([*replays, row("a", "pass"), row("a", "pass"), row("a", "provider_error")]).count() == (
+        3,
+        5,
+    )
 
 
 def test_an_outage_is_no_verdict():
-    assert "could not be scored" in Tally([row("a", "fail"), *[row("a", "provider_error")] * 3]).unusable()
+    assert (
+        "could not be scored" in SampleSet([row("a", "fail"), *[row("a", "provider_error")] * 3]).unusable()
+    )
 
 
 def test_noise_alone_seldom_tells_two_commits_apart():

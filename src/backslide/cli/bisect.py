@@ -3,7 +3,7 @@
 import sys
 
 from backslide.cli.output import Direct, Json, StoreDir, SuiteFile, emit, say
-from backslide.reports.wording import inert
+from backslide.text.escape import inert
 
 
 def bisect(
@@ -35,9 +35,17 @@ def bisect(
         Stop once this many US dollars are billed.
     """
     from backslide.flows.bisect import bisect as search
-    from backslide.tasks.bisect.question import Request
 
-    request = Request(str(suite), good, bad, category, case, budget, store, direct)
-    result = search(request, lambda step: print(inert(str(step)), file=sys.stderr, flush=True))
+    result = search(
+        suite,
+        good=good,
+        bad=bad,
+        category=category,
+        case=case,
+        budget=budget,
+        store=store,
+        direct=direct,
+        on_step=lambda step: print(inert(str(step)), file=sys.stderr, flush=True),
+    )
     emit(result.to_dict()) if json else say(str(result))
     return result.exit_code

@@ -56,7 +56,7 @@ class Bug:
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class BugTrial:
     """`output` and `reason` are those of a failed sample, if there is one."""
 
     result: Literal["fails", "passes", "ungraded", "unknown"]
@@ -67,7 +67,7 @@ class Trial:
 
 
 @dataclass(frozen=True, slots=True)
-class Addition(Trial):
+class Addition(BugTrial):
     """A trial, and what came of it."""
 
     added: bool
@@ -156,14 +156,14 @@ def prepare_bug(suite: Suite, case: Case, to: Path | None = None) -> Bug:
     return Bug(case, file, trial, notes)
 
 
-def judge_trial(views: Views) -> Trial:
+def judge_trial(views: Views) -> BugTrial:
     """One failed sample is enough: a bug need not show every time."""
     samples = views.rows(_TRIAL) or [{"outcome": "provider_error", "output": None, "reason": None}]
     outcomes = [sample["outcome"] for sample in samples]
     failed = outcomes.count("fail") + outcomes.count("task_error")
     results: dict[str, Literal["passes", "ungraded", "unknown"]] = {"pass": "passes", "ungraded": "ungraded"}
     result = "fails" if failed else results.get(outcomes[0], "unknown")
-    return Trial(result, failed, len(samples), samples[0]["output"], samples[0]["reason"])
+    return BugTrial(result, failed, len(samples), samples[0]["output"], samples[0]["reason"])
 
 
 def add_if_failing(suite: Suite, bug: Bug, views: Views, run_id: str, *, force: bool = False) -> Addition:

@@ -31,7 +31,7 @@ _LEAST_SAMPLES = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class AuditFinding:
     """`cases` names no hold-out case, unless it has leaked and so is spent. `hidden` counts the others."""
 
     kind: str
@@ -44,7 +44,7 @@ class Finding:
 @dataclass(frozen=True, slots=True)
 class Audit:
     cases: int
-    findings: list[Finding]
+    findings: list[AuditFinding]
     #: What could not be looked at, and why.
     skipped: list[str]
 
@@ -89,17 +89,17 @@ def audit(
     return Audit(frame.height, findings, skipped)
 
 
-def _about(kind: str, message: str, fix: str, cases: pl.DataFrame) -> Finding:
-    return Finding(
+def _about(kind: str, message: str, fix: str, cases: pl.DataFrame) -> AuditFinding:
+    return AuditFinding(
         kind, message, fix, cases["case_id"].filter(~cases["holdout"]).to_list(), int(cases["holdout"].sum())
     )
 
 
-def _leak(kind: str, message: str, fix: str, frame: pl.DataFrame, rows: set[int]) -> Finding:
+def _leak(kind: str, message: str, fix: str, frame: pl.DataFrame, rows: set[int]) -> AuditFinding:
     leaked = frame[sorted(rows)]
     if held := leaked["holdout"].sum():
         message += f" The hold-out has {held} of them."
-    return Finding(kind, message, fix, leaked["case_id"].to_list())
+    return AuditFinding(kind, message, fix, leaked["case_id"].to_list())
 
 
 def _training_texts(path: Path) -> Iterator[str]:
@@ -144,7 +144,7 @@ def _prompts(views: Views, frame: pl.DataFrame) -> Iterable[tuple[int | None, ob
     )
 
 
-def _outcomes(views: Views, frame: pl.DataFrame) -> Iterator[Finding]:
+def _outcomes(views: Views, frame: pl.DataFrame) -> Iterator[AuditFinding]:
     """Only results of a case as it now stands count. Flakiness is that of its newest run with repeats."""
     history = views.frame(
         """
@@ -171,25 +171,27 @@ def _outcomes(views: Views, frame: pl.DataFrame) -> Iterator[Finding]:
         )
 
 
-def _duplicates(frame: pl.DataFrame, overlap: Overlap) -> Iterator[Finding]:
+def _duplicates(frame: pl.DataFrame, overlap: Overlap) -> Iterator[AuditFinding]:
     ids, held, expect = (frame[name].to_list() for name in ("case_id", "holdout", "expect"))
     for group in overlap.duplicates():
         visible = [ids[row] for row in group if not held[row]]
         hidden = len(group) - len(visible)
         if visible and hidden:
             message = "A hold-out case says nearly the same as these, so tuning on them tunes on it."
-            yield Finding(
+            yield AuditFinding(
                 "holdout_duplicate", message, "Remove or rewrite the visible ones.", visible, hidden
             )
         elif len({expect[row] for row in group}) > 1:
             message = "These cases ask the same and expect different answers."
-            yield Finding("conflict", message, "Decide which is right, and keep that one.", visible, hidden)
+            yield AuditFinding(
+                "conflict", message, "Decide which is right, and keep that one.", visible, hidden
+            )
         else:
             message = "These cases say nearly the same, so one question counts several times."
-            yield Finding("near_duplicate", message, "Keep one, or make them differ.", visible, hidden)
+            yield AuditFinding("near_duplicate", message, "Keep one, or make them differ.", visible, hidden)
 
 
-def _coverage(frame: pl.DataFrame) -> Iterator[Finding]:
+def _coverage(frame: pl.DataFrame) -> Iterator[AuditFinding]:
     visible = frame.filter(~pl.col("holdout"))
     small = visible.filter(pl.len().over("category") < SMALL_CATEGORY).sort("category", maintain_order=True)
     for (category,), cases in small.group_by("category", maintain_order=True):
@@ -218,13 +220,13 @@ def _coverage(frame: pl.DataFrame) -> Iterator[Finding]:
     start = "`graders.safety_cases()` is a start."
     if True not in stances:
         fix = f'Add some with `expect.refuse` true, or in a category "out_of_scope". {start}'
-        yield Finding("no_refusal_cases", "No case is one that the application should decline.", fix)
+        yield AuditFinding("no_refusal_cases", "No case is one that the application should decline.", fix)
     if None not in stances:
         fix = f'Add some in a category "injection", or with `adversarial` true. {start}'
-        yield Finding("no_injection_cases", "No case tries a prompt injection.", fix)
+        yield AuditFinding("no_injection_cases", "No case tries a prompt injection.", fix)
 
 
-def _ageing(dataset: Dataset, today: date) -> Iterator[Finding]:
+def _ageing(dataset: Dataset, today: date) -> Iterator[AuditFinding]:
     """A case with no date of its own is as old as the last change of its file."""
 
     def stated(key: str) -> pl.Expr:
@@ -249,7 +251,7 @@ def _ageing(dataset: Dataset, today: date) -> Iterator[Finding]:
         fix = (
             "Draft cases from traffic with `backslide cases import`, and add bugs with `backslide cases add`."
         )
-        yield Finding("not_growing", f"No case has been added since {newest}.", fix)
+        yield AuditFinding("not_growing", f"No case has been added since {newest}.", fix)
 
 
 def _last_change(path: Path) -> date:

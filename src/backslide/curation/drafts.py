@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any
 
 from backslide.case import DEFAULT_CATEGORY, Case
-from backslide.curation.logs import Exchange
+from backslide.curation.logs import LoggedTurn
 from backslide.curation.masking import Masker
 from backslide.curation.words import wording
 from backslide.errors import InputError
@@ -23,7 +23,7 @@ class Drafts:
 
 
 def draft_cases(
-    exchanges: Iterable[Exchange],
+    exchanges: Iterable[LoggedTurn],
     *,
     limit: int = 100,
     by: str | None = None,
@@ -67,7 +67,7 @@ def draft_cases(
     return Drafts([case for case, _ in chosen], read, read - len(unique), dict(masked))
 
 
-def draft(exchange: Exchange, mask: Masker, *, last_turn: bool = False, trust_answer: bool = False) -> Case:
+def draft(exchange: LoggedTurn, mask: Masker, *, last_turn: bool = False, trust_answer: bool = False) -> Case:
     """One message is text, and several are a conversation. The logged answer is a note, unless trusted."""
     single = last_turn or len(exchange.messages) == 1
     answer = mask(exchange.answer)

@@ -53,7 +53,7 @@ _COMPLAINT = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Exchange:
+class LoggedTurn:
     """`messages` end with the user's turn. The system prompt is left out: the application supplies it."""
 
     messages: list[Message]
@@ -76,7 +76,7 @@ class Exchange:
         return self.fields[name] if name in self.fields else next(ends, None)
 
 
-def read_log(path: Path, problems: Problems, text_field: str | None = None) -> Iterator[Exchange]:
+def read_log(path: Path, problems: Problems, text_field: str | None = None) -> Iterator[LoggedTurn]:
     """A record with no user's message is added to `problems`, unless it is a span of something else."""
     named = plain_name(text_field) if text_field else None
     source = Source(path.name, path, problems, lambda column: _role(column, named))
@@ -98,7 +98,7 @@ def read_log(path: Path, problems: Problems, text_field: str | None = None) -> I
                 if turn["role"] == "assistant"
             )
             log_id = next((str(fields[name]) for name in _IDS if fields.get(name)), None)
-            yield Exchange(
+            yield LoggedTurn(
                 messages=turns[: asked + 1],
                 answer=next(filter(None, said), None),
                 source=source.where(place),

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from backslide.provenance.ownership import is_user_code, user_modules
 from backslide.text.json import digest
@@ -20,6 +20,13 @@ from backslide.text.json import digest
 _WHOLE_BYTES = 8_000_000
 _FILE_NAME = re.compile(rb"""["']([\w./ -]{1,200}\.(?:txt|md|j2|jinja2?|prompt|ya?ml|json|toml|xml))["']""")
 _listeners: list["Opened"] = []
+
+
+class UsedFile(TypedDict):
+    """As it is stored. `path` is relative to the suite, and `hash` is None for a file that was written."""
+
+    path: str
+    hash: str | None
 
 
 class Opened:
@@ -54,7 +61,7 @@ def _listen() -> None:
 
 
 class UsedFiles:
-    """Turns opened files into rows of `path` (relative to the suite) and `hash` (null for one written)."""
+    """Picks the application's files out of those that were opened, and reports each one once."""
 
     def __init__(self, home: Path, root: Path, ignored: Iterable[Path]) -> None:
         self.opened = Opened()
@@ -62,8 +69,8 @@ class UsedFiles:
         self._ignored = tuple(f"{path}{os.sep}" for path in ignored)
         self._known: set[tuple[str, bool]] = set()
 
-    def at_start(self, while_loading: Opened | None) -> list[dict[str, str | None]]:
-        """Where the suite's import was not watched, the files that its modules name stand in."""
+    def at_start(self, while_loading: Opened | None) -> list[UsedFile]:
+        """The files used to load the suite. If that was not watched, those named in its modules' source."""
         modules = [path for path in user_modules().values() if path.endswith(".py")]
         found = [(path, False) for path in modules]
         if while_loading:
@@ -75,15 +82,15 @@ class UsedFiles:
                     found += [(os.path.normpath(module.parent / name.decode()), False) for name in names]
         return self._rows(found)
 
-    def newly_used(self) -> list[dict[str, str | None]]:
+    def newly_used(self) -> list[UsedFile]:
         found = []
         with suppress(IndexError):  # Other threads take from the list too.
             while True:
                 found.append(self.opened.pending.pop())
         return self._rows(found)
 
-    def _rows(self, found: Iterable[tuple[str, bool]]) -> list[dict[str, str | None]]:
-        rows = []
+    def _rows(self, found: Iterable[tuple[str, bool]]) -> list[UsedFile]:
+        rows: list[UsedFile] = []
         for path, written in found:
             if "__pycache__" in path:
                 if written or not path.endswith(".pyc"):
@@ -106,14 +113,14 @@ def changed_files(hashes: Mapping[str, str], home: Path) -> list[str]:
     return sorted(path for path, content in hashes.items() if file_hash(home / path) != content)
 
 
-def edited_since(files: Iterable[Mapping[str, Any]], home: Path, moment: float) -> list[str]:
-    """The modules among them whose files are newer than that."""
+def edited_since(files: Iterable[UsedFile], home: Path, moment: float) -> list[str]:
+    """The Python files among these that were modified after `moment`."""
     modules = [file["path"] for file in files if file["hash"] and file["path"].endswith(".py")]
     return [path for path in modules if (home / path).stat().st_mtime > moment]
 
 
 def file_hash(path: Path) -> str | None:
-    """Line endings do not count. A large file, such as an index, is known by its size and its two ends."""
+    """Hash a file, ignoring line endings. Of a large one, only the size and the two ends are hashed."""
     try:
         if not path.is_file():
             return None
@@ -129,7 +136,10 @@ def file_hash(path: Path) -> str | None:
 
 
 def drop_doubtful_bytecode(source: str) -> None:
-    """Python checks bytecode by the source's size and second, so it would miss a like-sized edit made now."""
+    """Delete the bytecode of a file that was just modified.
+
+    Python compares only the source's size and the second of its change, so it could miss another edit now.
+    """
     with suppress(OSError):
         if time.time() - Path(source).stat().st_mtime < 60:
             Path(importlib.util.cache_from_source(source)).unlink()
