@@ -1,7 +1,6 @@
-"""Graders that hold an output against another text: a pairwise judge, and embedding similarity."""
+"""Graders that compare an output with another text: a pairwise judge, and embedding similarity."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,25 +8,12 @@ from typing import Any, Literal
 
 from backslide.case import Case
 from backslide.errors import InputError
-from backslide.grade import Grade, Grader, Sample
+from backslide.grade import Grade, Grader, PairwiseGrade, Sample
 from backslide.graders.expectations import references
 from backslide.graders.judging.ask import Judge, reason_of, request_of
-from backslide.graders.judging.verdict import Form, one_of, record
+from backslide.graders.judging.prompts import PAIRWISE, WINNER
 from backslide.graders.reading import as_text
 
-_SLOTS = {"a": "first", "b": "second", "tie": "tie"}
-_FORM = Form(
-    '{"reason": "...", "winner": "A" or "B" or "tie"}',
-    record(reason="string", winner={"type": "string", "enum": ["A", "B", "tie"]}),
-    ["winner"],
-    lambda verdict: _SLOTS[one_of(verdict, "winner", _SLOTS)],
-)
-_TASK = (
-    "You compare two outputs, A and B, for the same input. Their order means nothing. Give a short reason, "
-    'then name the one that is better by this criterion, or "tie".\n\nCriterion: '
-)
-_PICKED = re.compile(r"Slots picked: (first|second|tie), (first|second|tie)\.")
-_SAME = "The same text as the "
 _WORTH = {"first": 1, "tie": 0, "second": -1}
 
 
@@ -48,7 +34,7 @@ def pairwise(
     """
     if against not in ("reference", "baseline"):
         raise InputError(f'pairwise() compares against "reference" or "baseline", not {against!r}.')
-    asked, task = Judge(model, params), _TASK + criterion
+    asked, task = Judge(model, params), PAIRWISE + criterion
 
     def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade | None:
         other = (
@@ -59,35 +45,36 @@ def pairwise(
         if other is None:
             return None
         ours, theirs = as_text(output), as_text(other)
-        reason = f"{_SAME}{against}." if ours == theirs else both_orders(case, ours, theirs)
-        return (
-            Grade(True, reason=reason) if against == "baseline" else Grade(None, preference(reason), reason)
-        )
+        if ours == theirs:
+            result = PairwiseGrade(reason=f"The same text as the {against}.")
+        else:
+            result = both_orders(case, ours, theirs)
+        if against == "baseline":
+            result.passed = True
+        else:
+            result.score = result.preference
+        return result
 
-    def both_orders(case: Case, ours: str, theirs: str) -> str:
+    def both_orders(case: Case, ours: str, theirs: str) -> PairwiseGrade:
         one, two = (
-            asked.ask(task, {"input": request_of(case), "output_A": a, "output_B": b}, _FORM)
+            asked.ask(task, {"input": request_of(case), "output_A": a, "output_B": b}, WINNER)
             for a, b in ((ours, theirs), (theirs, ours))
         )
-        return (
-            f"Slots picked: {_FORM.decide(one)}, {_FORM.decide(two)}. "
-            f"With the output first: {reason_of(one)} With it second: {reason_of(two)}"
+        slot, swapped = WINNER.decide(one), WINNER.decide(two)
+        return PairwiseGrade(
+            reason=f"Slots picked: {slot}, {swapped}. "
+            f"With the output first: {reason_of(one)} With it second: {reason_of(two)}",
+            preference=0.5 + (_WORTH[slot] - _WORTH[swapped]) / 4,
+            order_bias=slot if slot == swapped != "tie" else "none",
         )
 
     grade.__doc__ = f"It is no worse than the {against}, by this criterion: {criterion}"
-    return asked.grader(grade, "pairwise", (task, _FORM.example, f"pairwise against the {against}"))
+    identity = (task, WINNER.example, f"pairwise against the {against}")
+    return asked.grader(grade, "pairwise", identity, against_baseline=against == "baseline")
 
 
 def is_relative(grader: Grader) -> bool:
-    """Whether it judges against the baseline, also under `customize`."""
-    return "'pairwise against the baseline'" in repr(grader.identity)
-
-
-def preference(reason: str | None) -> float | None:
-    """The score that a pairwise grade's reason tells of, or None for any other reason."""
-    if match := _PICKED.match(reason or ""):
-        return 0.5 + (_WORTH[match[1]] - _WORTH[match[2]]) / 4
-    return 0.5 if (reason or "").startswith(_SAME) else None
+    return grader.against_baseline
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,10 +92,10 @@ class PositionBias:
         )
 
 
-def position_bias(reasons: Iterable[str | None]) -> PositionBias:
-    """From the reasons of a pairwise judge's grades. Other reasons are passed over."""
-    picks = Counter(match.groups() for reason in reasons if (match := _PICKED.match(reason or "")))
-    return PositionBias(picks.total(), picks["first", "first"], picks["second", "second"])
+def position_bias(grades: Iterable[PairwiseGrade | None]) -> PositionBias:
+    """Count the bias in what a pairwise judge returned. For a stored run, see the view `pairwise_wins`."""
+    picks = Counter(grade.order_bias for grade in grades if grade and grade.order_bias)
+    return PositionBias(picks.total(), picks["first"], picks["second"])
 
 
 def similarity(*, model: str, threshold: float = 0.8, **params: Any) -> Grader:

@@ -5,37 +5,13 @@ from typing import Any
 
 from backslide.case import Case
 from backslide.grade import Grade, Grader, Sample
-from backslide.graders.judges import checklist
 from backslide.graders.judging.ask import Judge, reason_of, request_of
-from backslide.graders.judging.verdict import Form, UnreadableVerdict, record, truth
+from backslide.graders.judging.prompts import CLAIMS, FAITHFULNESS, RELEVANCE, checklist
+from backslide.graders.judging.verdict import truth
 from backslide.graders.reading import MISSING, as_data, as_list, as_text, listed, pick
 from backslide.graders.repairs import messages
 
 Context = str | Callable[[Case, Any], Any]
-
-_FAITHFUL = (
-    "You check an output against its context. List each factual claim that the output makes, in a few words. "
-    'Set "supported" to true only if the context states or plainly implies the claim; what you know yourself '
-    "does not count. Greetings, questions and admissions of not knowing are not claims."
-)
-_RELEVANT = (
-    'You check a search. Take each numbered passage by itself. Give a short reason, then set "pass" to true '
-    "if the passage helps to answer the input, else to false."
-)
-
-
-def _unsupported(verdict: dict[str, Any]) -> list[Any]:
-    if not isinstance(claims := verdict["claims"], list):
-        raise UnreadableVerdict('"claims" is not a list')
-    return [claim.get("claim") for claim in claims if not truth(claim, "supported")]
-
-
-_CLAIMS = Form(
-    '{"claims": [{"claim": "...", "supported": true}]}',
-    record(claims={"type": "array", "items": record(claim="string", supported="boolean")}),
-    ["claims"],
-    _unsupported,
-)
 
 
 def faithfulness(
@@ -58,15 +34,16 @@ def faithfulness(
             "context": "\n\n".join(map(as_text, _passages(passages, context))),
             "output": as_text(answer),
         }
-        verdict = asked.ask(_FAITHFUL, sections, _CLAIMS)
-        claims, unsupported = len(verdict["claims"]), _unsupported(verdict)
+        verdict = asked.ask(FAITHFULNESS, sections, CLAIMS)
+        claims, unsupported = len(verdict["claims"]), CLAIMS.decide(verdict)
         if not unsupported:
             return Grade(score=1.0, reason=f"{claims} claims, none unsupported")
         reason = f"{len(unsupported)} of {claims} claims unsupported: " + "; ".join(map(as_text, unsupported))
         return Grade(score=(claims - len(unsupported)) / claims, reason=reason)
 
     grade.__doc__ = f"The context supports {threshold:.0%} of its claims."
-    return asked.grader(grade, "faithfulness", (_FAITHFUL, _CLAIMS.example, context), threshold)
+    identity = (FAITHFULNESS, CLAIMS.example, context)
+    return asked.grader(grade, "faithfulness", identity, threshold, reads_prompt=True)
 
 
 def context_relevance(
@@ -80,7 +57,7 @@ def context_relevance(
             return Grade(score=0.0, reason="the context is empty")
         form = checklist(len(passages))
         sections = {f"passage_{key}": text for key, text in zip(form.keys, passages, strict=True)}
-        verdict = asked.ask(_RELEVANT, {"input": request_of(case, leave_out=context), **sections}, form)
+        verdict = asked.ask(RELEVANCE, {"input": request_of(case, leave_out=context), **sections}, form)
         idle = [
             f"passage {key}: {reason_of(verdict[key])}"
             for key in form.keys
@@ -90,7 +67,7 @@ def context_relevance(
         return Grade(score=(len(passages) - len(idle)) / len(passages), reason=reason)
 
     grade.__doc__ = f"At least {threshold:.0%} of the context's passages help to answer the input."
-    return asked.grader(grade, "context_relevance", (_RELEVANT, context), threshold)
+    return asked.grader(grade, "context_relevance", (RELEVANCE, context), threshold)
 
 
 def _split(case: Case, output: Any, context: Context) -> tuple[Any, Any]:

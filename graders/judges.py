@@ -1,4 +1,4 @@
-"""Judges that hold one output against a rubric."""
+"""Judges that grade one output by a rubric."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,33 +7,12 @@ from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader
 from backslide.graders.expectations import alternatives
+from backslide.graders.judging import prompts
 from backslide.graders.judging.ask import Judge, reason_of, request_of
-from backslide.graders.judging.verdict import Form, one_of, record, truth
+from backslide.graders.judging.verdict import truth
 from backslide.graders.reading import as_text
 
 Rubric = str | Sequence[str] | Mapping[str, str]
-
-_ITEM = '{"reason": "...", "pass": true}'
-_ITEM_SCHEMA = record(reason="string", **{"pass": "boolean"})
-_ONE = Form(_ITEM, _ITEM_SCHEMA, ["pass"], lambda verdict: truth(verdict, "pass"))
-_POINTS = ("1", "2", "3", "4", "5")
-_SCALE = Form(
-    '{"reason": "...", "score": 3}',
-    record(reason="string", score={"type": "integer", "enum": [1, 2, 3, 4, 5]}),
-    ["score"],
-    lambda verdict: one_of(verdict, "score", _POINTS),
-)
-
-_ROLE = "You grade the output of an application, given its input and perhaps a reference answer."
-_ASK_ONE = 'Give a short reason, then set "pass" to true if the output meets this criterion, else to false.'
-_ASK_EACH = (
-    'Take each numbered criterion by itself. Give a short reason, then set "pass" to true if the output '
-    "meets it, else to false."
-)
-_ASK_SCALE = (
-    'Give a short reason, then set "score" by this criterion: 1 fails it entirely, 2 mostly fails it, '
-    "3 half meets it, 4 meets it with small flaws, 5 meets it fully."
-)
 
 
 def judge(rubric: Rubric = (), *, model: str, fails_if: Rubric = (), **params: Any) -> Grader:
@@ -47,10 +26,10 @@ def judge(rubric: Rubric = (), *, model: str, fails_if: Rubric = (), **params: A
     if not items:
         raise InputError('judge() needs a rubric, such as "The answer names the refund period."')
     if len(items) == 1:
-        task, form = f"{_ROLE} {_ASK_ONE}\n\nCriterion: {items[0][1]}", _ONE
+        task, form = prompts.ONE_CRITERION + items[0][1], prompts.YES_OR_NO
     else:
         numbered = "\n".join(f"{number}. {text}" for number, (_, text) in enumerate(items, 1))
-        task, form = f"{_ROLE} {_ASK_EACH}\n\n{numbered}", checklist(len(items))
+        task, form = prompts.SEVERAL_CRITERIA + numbered, prompts.checklist(len(items))
 
     def grade(case: Case, output: Any) -> Grade | dict[str, Grade]:
         verdict = asked.ask(task, _sections(case, output), form)
@@ -74,26 +53,15 @@ def rating(criterion: str, *, model: str, at_least: int = 4, **params: Any) -> G
     """A rating from 1 to 5, which passes from `at_least`. Its score is (rating - 1) / 4."""
     if at_least not in (2, 3, 4, 5) or not criterion.strip():
         raise InputError("rating() needs a criterion, and at_least from 2 to 5.")
-    asked, task = Judge(model, params), f"{_ROLE} {_ASK_SCALE}\n\nCriterion: {criterion}"
+    asked, task = Judge(model, params), prompts.RATING + criterion
 
     def grade(case: Case, output: Any) -> Grade:
-        verdict = asked.ask(task, _sections(case, output), _SCALE)
-        points = int(_SCALE.decide(verdict))
+        verdict = asked.ask(task, _sections(case, output), prompts.ONE_TO_FIVE)
+        points = prompts.ONE_TO_FIVE.decide(verdict)
         return Grade(score=(points - 1) / 4, reason=f"{points} of 5. {reason_of(verdict)}".strip())
 
     grade.__doc__ = f"It deserves at least {at_least} of 5 for: {criterion}"
-    return asked.grader(grade, "rating", (task, _SCALE.example), (at_least - 1) / 4)
-
-
-def checklist(size: int) -> Form:
-    """A reason and a yes or no under each number. One left out is no verdict."""
-    keys = [str(number) for number in range(1, size + 1)]
-    return Form(
-        "{" + ", ".join(f'"{key}": {_ITEM}' for key in keys) + "}",
-        record(**dict.fromkeys(keys, _ITEM_SCHEMA)),
-        keys,
-        lambda verdict: [truth(verdict.get(key), "pass") for key in keys],
-    )
+    return asked.grader(grade, "rating", (task, prompts.ONE_TO_FIVE.example), (at_least - 1) / 4)
 
 
 def _items(rubric: Rubric, wording: str) -> list[tuple[str | None, str]]:

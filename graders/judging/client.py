@@ -1,4 +1,4 @@
-"""The one door to LiteLLM, which takes seconds to import."""
+"""Calls to models through LiteLLM. It takes seconds to import, so that waits until the first call."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ _ACCESS = re.compile(r"key|secret|credential|header|_token$|^api_base$|^base_url
 
 @functools.cache
 def litellm() -> ModuleType:
-    """LiteLLM, fetching nothing and printing nothing of its own accord."""
+    """Import LiteLLM, with its downloads and debug messages turned off."""
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
     import litellm as module
@@ -38,7 +38,7 @@ def check_model(model: str, provider: str | None = None, api_base: str | None = 
 
 
 def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
-    """The parameters that shape a reply, without those that only reach the model."""
+    """The parameters that shape a reply, without those that say how to connect, such as keys."""
     return {name: value for name, value in params.items() if not _ACCESS.search(name)}
 
 

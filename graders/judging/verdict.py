@@ -100,7 +100,7 @@ def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _stands_in(source: str, key: str, value: Any) -> bool:
-    """Whether the material gives the key this value. An empty or elided text says nothing of its own."""
+    """Whether the graded text holds this key with this value. An empty value or "..." counts as held."""
     said, truth = _bare(as_text(value)).removesuffix(".0").rstrip(".…"), as_truth(value)
     if not said or f"{_bare(key)}:{said}" in source:
         return True
@@ -109,6 +109,6 @@ def _stands_in(source: str, key: str, value: Any) -> bool:
 
 
 def _bare(text: str) -> str:
-    """What survives when a text is quoted, escaped or laid out anew."""
+    """The text without spaces, quotes and escapes, which all change when a judge quotes it."""
     text = re.sub(r"(?:\\u[0-9a-fA-F]{4})+", lambda escapes: json.loads(f'"{escapes[0]}"'), text)
     return re.sub(r"""\\[nrt]|[\s"'\\]""", "", fold(text))

@@ -6,5 +6,6 @@ with listed as (
 )
 select
     run_id, case_id, category, holdout, sample, phase,
-    grade.grader, grade.source, grade.passed, grade.score, grade.reason, grade.error
+    grade.grader, grade.source, grade.passed, grade.score, grade.reason, grade.error,
+    grade.error_kind, grade.preference, grade.order_bias
 from listed;

@@ -120,6 +120,8 @@ class Grader:
     validate: Callable[[Case], object] | None = field(default=None, repr=False)
     #: It is a pairwise judge against the baseline, so the gate counts its wins and losses.
     against_baseline: bool = False
+    #: It is a judge that may read the task's last prompt, so `backslide label` keeps that with the output.
+    reads_prompt: bool = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

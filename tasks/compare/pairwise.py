@@ -1,23 +1,39 @@
 """What a run's pairwise grades say as a whole: the judge's position bias, and wins against the baseline."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
+from dataclasses import dataclass
 
 from backslide.gate.decision import Finding
 from backslide.gate.settings import Gate
 from backslide.grade import Grader
-from backslide.graders.comparison import is_relative, position_bias, preference
+from backslide.graders.comparison import PositionBias
 from backslide.store.views import Views
 
 #: The share of the gate's alpha that the sign tests of all judges spend. The gate's own tests get the rest.
 ALPHA_SHARE = 0.2
 
-_REASONS = """
-    select category, case_id, reason
-    from raw.grades
-    where run_id = ? and source = ? and phase = 'first' and reason is not null
+_WINS = """
+    select * exclude (run_id, source) from pairwise_wins
+    where run_id = ? and source = ?
+    order by category nulls first
 """
+
+
+@dataclass(frozen=True, slots=True)
+class _Wins:
+    """A row of the view `pairwise_wins`."""
+
+    category: str | None
+    won: int
+    lost: int
+    tied: int
+    margin: float
+    pairs: int
+    first_twice: int
+    second_twice: int
+
+    def __str__(self) -> str:
+        return f"cases won {self.won}, lost {self.lost}, tied {self.tied}"
 
 
 def weigh_pairwise(
@@ -26,56 +42,40 @@ def weigh_pairwise(
     """Notes for the report, and the findings that stand in the way of a pass."""
     notes, findings = [], []
     for judge in judges:
-        rows = views.rows(_REASONS, run_id, judge.name)
-        if (bias := position_bias(row["reason"] for row in rows)).pairs:
-            notes.append(f'"{judge.name}": {bias}')
-        if not (has_baseline and is_relative(judge)):
+        rows = [_Wins(**row) for row in views.rows(_WINS, run_id, judge.name)]
+        if rows and (whole := rows[0]).pairs:
+            notes.append(
+                f'"{judge.name}": {PositionBias(whole.pairs, whole.first_twice, whole.second_twice)}'
+            )
+        if not (has_baseline and judge.against_baseline):
             continue
-        scores = defaultdict(list)
-        for row in rows:
-            if (score := preference(row["reason"])) is not None:
-                scores[row["category"], row["case_id"]].append(score)
-        if not scores:
+        if not rows:
             message = (
                 f'"{judge.name}" compared nothing: it needs the baseline\'s outputs in the store. Restore the '
                 "store that holds them, or run the baseline's code there and name that run with --baseline."
             )
             findings.append(Finding("judge", "undecided", message, measure=judge.name))
             continue
-        margins: dict[str | None, list[float]] = defaultdict(list)
-        for (category, _), seen in scores.items():
-            for group in (None, category):
-                margins[group].append(2 * fmean(seen) - 1)
-        notes.append(f'"{judge.name}" against the baseline: {_record(margins[None])}.')
-        if len(margins) == 2:  # One category is the whole suite.
-            del margins[None]
-        level = ALPHA_SHARE * gate.alpha / len(margins) / sum(map(is_relative, judges))
-        tested = (_sign_test(judge.name, group, values, gate, level) for group, values in margins.items())
-        findings += filter(None, tested)
+        notes.append(f'"{judge.name}" against the baseline: {whole}.')
+        tested = rows[1:] if len(rows) == 2 else rows  # A single category is the whole suite.
+        level = ALPHA_SHARE * gate.alpha / len(tested) / sum(one.against_baseline for one in judges)
+        findings += filter(None, (_sign_test(judge.name, wins, gate, level) for wins in tested))
     return notes, findings
 
 
-def _sign_test(
-    judge: str, category: str | None, margins: list[float], gate: Gate, level: float
-) -> Finding | None:
-    """Equally good outputs lose as often as they win. A case counts once, however many samples it has."""
+def _sign_test(judge: str, wins: _Wins, gate: Gate, level: float) -> Finding | None:
+    """Test for more losses than wins, since equally good outputs would lose as often as they win."""
     from scipy.special import bdtr
 
-    won, lost = sum(margin > 0 for margin in margins), sum(margin < 0 for margin in margins)
-    if lost <= won:
+    if wins.lost <= wins.won:
         return None
-    p_value, drop = float(bdtr(won, won + lost, 0.5)), -fmean(margins)
-    if p_value > level or drop <= gate.allowed_drop(category):
+    p_value, drop = float(bdtr(wins.won, wins.won + wins.lost, 0.5)), -wins.margin
+    if p_value > level or drop <= gate.allowed_drop(wins.category):
         return None
     message = (
-        f'"{judge}" prefers the baseline\'s outputs in {category or "the suite as a whole"}, more than chance '
-        f"explains: {_record(margins)} (p = {p_value:.2g})."
+        f'"{judge}" prefers the baseline\'s outputs in {wins.category or "the suite as a whole"}, more than '
+        f"chance explains: {wins} (p = {p_value:.2g})."
     )
     return Finding(
-        "pairwise", "regressed", message, category, measure=judge, p_value=p_value, deciding_drop=drop
+        "pairwise", "regressed", message, wins.category, measure=judge, p_value=p_value, deciding_drop=drop
     )
-
-
-def _record(margins: list[float]) -> str:
-    won, lost = sum(margin > 0 for margin in margins), sum(margin < 0 for margin in margins)
-    return f"cases won {won}, lost {lost}, tied {len(margins) - won - lost}"

@@ -21,7 +21,7 @@ from backslide.grade import (
     StoredGrade,
     UnreadableVerdict,
 )
-from backslide.graders.calling import Parameters, is_async  # noqa: F401
+from backslide.graders.calling import Parameters
 from backslide.provenance.ownership import is_user_code
 from backslide.text.json import to_json, to_text
 from backslide.text.keys import scrub_text
@@ -45,17 +45,6 @@ class Bound:
     def may_read_sandbox(self) -> bool:
         """Any function of the user's may read the sandbox, through `sample` or a context variable."""
         return not (self.grader.quick or self.grader.model or self.source == INLINE)
-
-    @property
-    def wants_sample(self) -> bool:
-        return "sample" in self.parameters.keywords
-
-    @property
-    def keywords(self) -> tuple[str, ...] | None:
-        own = self.parameters
-        if own.positional and "expected" not in own.keywords:
-            return None
-        return ("case", "output") * own.positional + own.keywords
 
     def record(self, result: Any, grades: list[StoredGrade], signals: dict[Signal, bool]) -> None:
         """Add what the grader returned to a sample's grades and signals. A bad value spoils only its own check."""
@@ -104,11 +93,11 @@ class Grading:
 
     @property
     def has_inline_judge(self) -> bool:
-        """Known once the cases are validated."""
+        """Whether any case has a judged check of its own. Known once the cases are validated."""
         return any(bound.grader.model for bound in self._inline.values())
 
     def of(self, case: Case) -> list[Bound]:
-        """A case that names some of the suite's graders gets those alone. Its own checks come on top."""
+        """The graders of one case: the suite's, or those of them that it names, and then its own checks."""
         checks = case.expect.get("checks")
         if not checks:
             return self.graders
@@ -169,52 +158,12 @@ class Grading:
 
 
 def _ports(bound: Bound, spec: Mapping[str, Any]) -> bool:
-    """A ready-made grader that shares a check's name, as `contains` does, is not that check."""
+    """Whether the grader is the user's own port of this check. A built-in one, like `contains`, never is."""
     return bound.grader.identity is None and bound.grader.name == spec.get("type") and "value" not in spec
 
 
-def record(bound: Bound, result: Any, grades: list[dict[str, Any]], signals: dict[str, bool]) -> None:
-    """Add a grader's result to a sample's grades. One unreadable value spoils no other."""
-    named = (
-        result.items()
-        if type(result) is not bool and isinstance(result, Mapping)
-        else [(bound.grader.name, result)]
-    )
-    for name, value in named:
-        row: dict[str, Any] = {
-            "grader": _unused(str(name), bound, grades) if grades else str(name),
-            "source": bound.source,
-        }
-        if value is True or value is False:
-            row["passed"] = value
-        else:
-            try:
-                if not _read(value, bound.grader.threshold, row, signals):
-                    continue
-            except ValueError as error:
-                row = {"grader": row["grader"], "source": bound.source, "error": str(error)}
-        grades.append(row)
-
-
-def record_error(bound: Bound, message: str, grades: list[dict[str, Any]]) -> None:
-    grades.append(
-        {"grader": _unused(bound.grader.name, bound, grades), "source": bound.source, "error": message}
-    )
-
-
-def outcome_of(grades: list[dict[str, Any]]) -> str:
-    outcome = "pass" if grades else "ungraded"
-    for grade in grades:
-        passed = grade.get("passed")
-        if passed is False:
-            return "fail"
-        if passed is None:
-            outcome = "grader_error"
-    return outcome
-
-
 def describe_error(error: BaseException) -> str:
-    """Its type, its text and the line of the user's code that it came from."""
+    """An exception's type, its text and the line of the user's code that it came from."""
     text = scrub_text(to_text("".join(traceback.format_exception_only(error)).strip()))[:4000]
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if theirs := [place for place in places if is_user_code(place[0])]:
@@ -250,43 +199,3 @@ def _fill(stored: StoredGrade, value: Any, threshold: float, signals: dict[Signa
     if isinstance(value, PairwiseGrade):
         stored.preference, stored.order_bias = value.preference, value.order_bias
     return True
-
-
-def _read(value: Any, threshold: float, row: dict[str, Any], signals: dict[str, bool]) -> bool:
-    """False if the value makes no check."""
-    if not isinstance(value, Grade):
-        value = value.item() if hasattr(value, "dtype") and getattr(value, "ndim", 1) == 0 else value
-        value = Grade(passed=value) if isinstance(value, bool) else Grade(score=value)
-    for name, seen in (value.signals or {}).items():
-        if name not in SIGNALS:
-            raise ValueError(f'The grader gave the signal "{name}". The signals are: {", ".join(SIGNALS)}.')
-        signals[name] = bool(seen) or signals.get(name, False)
-    passed, score = value.passed, value.score
-    if passed is None and score is None:
-        return False
-    if score is not None:
-        if not isinstance(score, Real):
-            raise ValueError(
-                f"The grader gave {score!r:.80}. Return a bool, a score from 0 to 1, a Grade or None."
-            )
-        if math.isnan(score) or not -1e-6 <= float(score) <= 1 + 1e-6:
-            raise ValueError(f"The grader gave the score {score}. A score runs from 0 to 1.")
-        row["score"] = min(1.0, max(0.0, float(score)))
-    if passed is not None and (isinstance(passed, str) or passed not in (True, False)):
-        raise ValueError(f"The grader gave passed={passed!r:.80}. Give True or False.")
-    row["passed"] = row["score"] >= threshold if passed is None else bool(passed)
-    if value.reason is not None:
-        row["reason"] = to_text(value.reason)
-    return True
-
-
-def _unused(name: str, bound: Bound, grades: list[dict[str, Any]]) -> str:
-    """Two checks of one sample never share a name."""
-    taken = {grade["grader"] for grade in grades}
-    if name in taken and name != bound.grader.name:
-        name = f"{bound.grader.name}.{name}"
-    unused, count = name, 1
-    while unused in taken:
-        count += 1
-        unused = f"{name}_{count}"
-    return unused

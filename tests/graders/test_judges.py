@@ -7,14 +7,13 @@ import re
 import pytest
 from provider import KEY, Provider, Reply, last_message
 
-from backslide import Case, Gate, InputError, Models, Suite, Usage, graders
+from backslide import Case, Gate, Grade, InputError, Models, Suite, Usage, graders
 from backslide.calls import scope
 from backslide.calls.meter import Meter
 from backslide.calls.record import Call
-from backslide.grade import Sample
-from backslide.graders.comparison import preference
-from backslide.graders.judges import _ONE
-from backslide.graders.judging.verdict import UnreadableVerdict, read_verdict
+from backslide.grade import Sample, UnreadableVerdict
+from backslide.graders.judging.prompts import YES_OR_NO
+from backslide.graders.judging.verdict import read_verdict
 from backslide.tasks.compare.pairwise import weigh_pairwise
 
 CASE = Case(inputs={"question": "Where is Oslo?"})
@@ -43,7 +42,7 @@ def says(server):
 
 def verdict_of(reply, material=""):
     try:
-        return _ONE.decide(read_verdict(reply, "stop", _ONE, material))
+        return YES_OR_NO.decide(read_verdict(reply, "stop", YES_OR_NO, material))
     except UnreadableVerdict:
         return None
 
@@ -229,12 +228,12 @@ def test_identity_holds_the_rubric_and_no_key():
 def test_pairwise_against_the_baseline(says, server):
     grader = graders.pairwise(against="baseline", **says('{"winner": "B"}', '{"winner": "A"}'))
     lost = grader(CASE, "new", Sample(baseline_output=lambda: "old"))
-    assert (lost.passed, lost.score, preference(lost.reason)) == (True, None, 0)
+    assert (lost.passed, lost.score, lost.preference) == (True, None, 0)
     assert [last_message(body).index("new") < last_message(body).index("old") for body in server.calls] == [
         1,
         0,
     ]
-    assert preference(grader(CASE, "old", Sample(baseline_output=lambda: "old")).reason) == 0.5
+    assert grader(CASE, "old", Sample(baseline_output=lambda: "old")).preference == 0.5
     assert grader(CASE, "new", Sample()) is None
     assert len(server.calls) == 2
 
@@ -263,8 +262,27 @@ def test_only_more_losses_than_chance_explains_tell_against_a_run(says, server, 
     assert {(x.status, x.category, x.p_value) for x in findings} == {
         ("regressed", category, 0.5**10) for category in ("b", None)
     }
+    wins = "select category, won, lost, tied, margin, pairs from pairwise_wins where run_id = ? order by all"
+    assert [tuple(row.values()) for row in report.views.rows(wins, report.run_id)] == [
+        ("a", 0, 0, 10, 0, 0),
+        ("b", 0, 10, 0, -1, 10),
+        (None, 0, 10, 10, -0.5, 10),
+    ]
     [finding] = weigh_pairwise(baseline.views, baseline.run_id, [judge], Gate(), True)[1]
     assert finding.status == "undecided"
+
+
+def test_a_reason_that_sounds_like_a_pairwise_judge_counts_for_nothing(says, tmp_path):
+    rubric = graders.judge({"pairwise against the baseline": "a", "b": "b"}, **says(""))
+    assert not rubric.against_baseline
+
+    def own(case, output):
+        return {"a": Grade(True, reason="Slots picked: first, first."), "b": output > 0}
+
+    suite = Suite("s", [Case(inputs={"n": n}) for n in range(4)], lambda n: n, [own], samples=2)
+    views = suite.run(store=tmp_path, direct=True).views
+    assert views.rows("from pairwise_wins") == []
+    assert views.rows("select cases, pass_rate from judge_metrics") == [{"cases": 4, "pass_rate": 0.75}]
 
 
 def test_faithfulness_lists_unsupported_claims(says, server):

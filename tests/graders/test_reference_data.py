@@ -88,6 +88,6 @@ def test_pairwise_reproduces_llmbar_position_bias(shared, name, first, second, w
         for pair in pairs:
             gold, other = pair[f"output_{pair['label']}"], pair[f"output_{3 - pair['label']}"]
             grades.append(grader(Case(inputs={"q": pair["input"]}, expect={"output": other}), gold))
-    bias = graders.position_bias(grade.reason for grade in grades)
+    bias = graders.position_bias(grades)
     assert (bias.pairs, bias.first_twice, bias.second_twice) == (419, first, second)
     assert sum(grade.score == 1 for grade in grades) == wins

@@ -1,4 +1,4 @@
-"""A judge is a ruler: when it changes, the baseline is measured again or the run could not tell."""
+"""When a judge changes, the baseline is graded again, or the run could not tell."""
 
 import json
 import shutil
@@ -48,7 +48,7 @@ def test_a_stricter_version_of_the_judge_is_no_regression_of_the_task(judge, cli
     assert cli("show", "--json").json["run_id"] == result["run_id"]
 
 
-def test_the_judge_of_a_case_files_checks_is_a_ruler_too(judge, cli, project, sql):
+def test_the_judge_of_a_case_files_checks_has_a_fingerprint_too(judge, cli, project, sql):
     project(
         inline__py="""
         from backslide import Case, Suite

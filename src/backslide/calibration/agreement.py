@@ -3,12 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
+
+import duckdb
 
 
 @dataclass(frozen=True, slots=True)
 class Confusion:
-    """Counts of pairs. The first verdict is the person's."""
+    """A confusion matrix. In `first_only`, the person passed the output and the judge failed it."""
 
     both_pass: int
     first_only: int
@@ -26,7 +30,7 @@ class Confusion:
 
     @property
     def kappa(self) -> float | None:
-        """Cohen (1960), for a 2 x 2 table. None where both only ever say the same one thing."""
+        """Cohen (1960), for a 2 x 2 table. None if both pass everything, or both fail everything."""
         return None if self.count in (self.both_pass, self.both_fail) else _kappa(*astuple(self))
 
     def kappa_interval(self) -> tuple[float, float]:
@@ -47,7 +51,7 @@ def _kappa(a: Any, b: Any, c: Any, d: Any) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class Rate:
-    """A share with its 95% Wilson interval. `effective` is the count that would be as sure unweighted."""
+    """A share with its 95% Wilson interval. `effective` is the sample size after weighting."""
 
     value: float
     low: float
@@ -62,10 +66,17 @@ class Rate:
         weights = weights or [1.0] * len(hits)
         share = sum(weight for hit, weight in zip(hits, weights, strict=True) if hit) / sum(weights)
         size = sum(weights) ** 2 / sum(weight**2 for weight in weights)  # Kish (1965)
-        pull = 1.959964**2 / size
-        half = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
-        low, high = ((share + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
-        return cls(share, max(low, 0.0), min(high, 1.0), len(hits), size)
+        query = "select wilson($1::double, $2::double, -1), wilson($1::double, $2::double, 1)"
+        [(low, high)] = _with_wilson().cursor().execute(query, (share, size)).fetchall()
+        return cls(share, low, high, len(hits), size)
+
+
+@cache
+def _with_wilson() -> duckdb.DuckDBPyConnection:
+    """A database with the views' own macro, so that all intervals come from one formula."""
+    return duckdb.connect().execute(
+        (Path(__file__).parents[1] / "sql/wilson.sql").read_text(encoding="utf-8")
+    )
 
 
 def true_pass_range(observed: float, cases: int, passes: Rate, fails: Rate) -> tuple[float, float]:

@@ -24,9 +24,9 @@ class Candidate:
 def draw(
     candidates: Sequence[Candidate], count: int, taken: Collection[str] = ()
 ) -> list[tuple[Candidate, float]]:
-    """An even spread over verdicts, then categories, then cases, in an order that gives no verdict away.
+    """Pick outputs evenly over verdicts, then categories, then cases, and shuffle them to hide the verdicts.
 
-    Failures are usually rare, and are drawn more than their share. Each output's weight restores that share.
+    Failures are usually rare, so they are drawn more than their share. Each pick has a weight that undoes this.
     """
     left = sorted((one for one in candidates if one.id not in taken), key=lambda one: fingerprint(one.id))
     keys: list[Callable[[Candidate], Hashable]] = [
@@ -43,6 +43,7 @@ def draw(
 
 
 def _in_turns(items: list[T], keys: Sequence[Callable[[T], Hashable]]) -> list[T]:
+    """Group the items by each key in turn, and take one from each group, round after round."""
     if not keys:
         return items
     groups = defaultdict(list)

@@ -49,7 +49,7 @@ class Item:
 
     @property
     def truth(self) -> bool | None:
-        """What most labellers said. A tie settles nothing."""
+        """What most labellers said. None for a tie, or with no label."""
         lead = sum(1 if label else -1 for label in self.labels.values())
         return lead > 0 if lead else None
 
@@ -61,7 +61,7 @@ class Item:
 
 
 def item_id(*content: Any) -> str:
-    """It starts with a word, so that no spreadsheet takes it for a number."""
+    """An id from the content. It starts with a word, so that no spreadsheet takes it for a number."""
     return f"item-{fingerprint(content)[:10]}"
 
 
@@ -114,7 +114,7 @@ def rows_of(source: Source) -> Iterator[tuple[Place, dict[str, Any]]]:
 
 
 def verdict(cell: Any) -> bool | None:
-    """None is a cell left empty."""
+    """Read a cell as pass or fail. None if it is empty."""
     word = "" if cell is None else to_text(cell).strip().lower()
     if word and word not in _SAID:
         raise ValueError(f"the label {shown(cell)} is neither pass nor fail. Write one, or leave it empty.")

@@ -1,15 +1,16 @@
-"""A judge's verdicts held against people's labels."""
+"""A judge's verdicts compared with people's labels."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 from backslide.calibration.agreement import Confusion, Rate
 from backslide.calibration.labels import Item
-from backslide.calibration.status import Status
 from backslide.text.json import to_text
+
+JudgeQuality = Literal["calibrated", "poor", "out_of_date", "never_checked"]
 
 #: Where Landis and Koch (1977) begin to call agreement substantial.
 GOOD_KAPPA = 0.6
@@ -39,12 +40,15 @@ class LengthBias:
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """`tpr` is the share of people's passes that the judge passes, and `tnr` of their fails that it fails."""
+    """How well one judge agrees with people.
+
+    `tpr` is the share of people's passes that the judge passes, and `tnr` of their fails that it fails.
+    """
 
     judge: str
     model: str | None
-    ruler: str
-    status: Status
+    fingerprint: str  # Of the rubric and the served model version. Files and `--json` call it "ruler".
+    status: JudgeQuality
     finding: str
     kappa: float | None
     kappa_low: float
@@ -55,18 +59,25 @@ class Measurement:
     unreadable: int
     length_bias: LengthBias | None
     cost_usd: float | None
-    disagreements: list[Judged]
+    has_pass_rate: bool = True  # A pairwise judge against the baseline has none: it fails no sample.
+    disagreements: Sequence[Judged] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """Without the disagreements, so that it is small."""
-        names = (name for name in self.__slots__ if name != "disagreements")
-        parts = ((name, getattr(self, name)) for name in names)
-        return {name: asdict(x) if hasattr(x, "__dataclass_fields__") else x for name, x in parts}
+        """As the calibration file holds it, which is without the disagreements."""
+        fields = asdict(replace(self, disagreements=()))
+        del fields["disagreements"]
+        return {"ruler" if name == "fingerprint" else name: value for name, value in fields.items()}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Measurement":
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(cls).validate_python(stored | {"fingerprint": stored["ruler"]})
 
 
 @dataclass(frozen=True, slots=True)
 class Labellers:
-    """Two people on the outputs that both labelled. No judge can be shown to do better than they do."""
+    """How well two people agree on the outputs that both labelled. It is the ceiling for any judge."""
 
     first: str
     second: str
@@ -79,10 +90,10 @@ def measure(
     judged: Sequence[Judged],
     judge: str,
     model: str | None = None,
-    ruler: str = "",
+    fingerprint: str = "",
     cost_usd: float | None = None,
 ) -> Measurement:
-    """A reply that could not be read is counted, and is neither right nor wrong."""
+    """Compare verdicts with labels. An unreadable verdict is counted apart, as neither right nor wrong."""
     settled = [one for one in judged if one.item.truth is not None]
     read = [one for one in settled if one.passed is not None]
     table = Confusion.of((bool(one.item.truth) for one in read), (bool(one.passed) for one in read))
@@ -96,7 +107,7 @@ def measure(
     return Measurement(
         judge=judge,
         model=model,
-        ruler=ruler,
+        fingerprint=fingerprint,
         status=status,
         finding=finding,
         kappa=table.kappa,
@@ -114,8 +125,8 @@ def measure(
 
 def _finding(
     table: Confusion, interval: tuple[float, float], rates: tuple[Rate | None, Rate | None], unreadable: int
-) -> tuple[Status, str]:
-    """Few labels can prove a judge poor, but cannot prove it good."""
+) -> tuple[JudgeQuality, str]:
+    """The status, and a sentence that explains it. Few labels can prove a judge poor, but not good."""
     total = table.count + unreadable
     if unreadable >= ENOUGH_OF_EACH and unreadable > MOST_UNREADABLE * total:
         return "poor", f"is poor: it gave no readable verdict on {unreadable} of {total} labelled outputs."

@@ -9,7 +9,7 @@ from backslide.calibration.measure import Judged, Labellers, Measurement
 
 @dataclass
 class Calibration:
-    """`unmeasured` says, by judge, why nothing could be learnt of it this time."""
+    """`unmeasured` has each judge that could not be measured, with the reason."""
 
     run_id: str
     measurements: list[Measurement]
@@ -20,7 +20,7 @@ class Calibration:
 
     def to_dict(self) -> dict[str, Any]:
         judges = [
-            one.to_dict() | {"disagreements": list(map(_told, one.disagreements))}
+            one.to_dict() | {"disagreements": list(map(_disagreement, one.disagreements))}
             for one in self.measurements
         ]
         return {
@@ -33,7 +33,7 @@ class Calibration:
         }
 
 
-def _told(one: Judged) -> dict[str, Any]:
+def _disagreement(one: Judged) -> dict[str, Any]:
     item = one.item
     about = {"id": item.id, "case_id": item.case_id, "inputs": item.inputs, "output": item.output}
     return about | {"label": item.truth, "notes": item.notes, "passed": one.passed, "reason": one.reason}

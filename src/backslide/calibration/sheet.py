@@ -15,7 +15,7 @@ _CELL_CHARACTERS = 16_000
 
 
 def shown_parts(item: Item) -> dict[str, str]:
-    """What a labeller reads: all that a judge could."""
+    """The texts that a labeller reads, by heading. They hold all that the judge could see."""
     named = [f"{name}: {to_text(value)}" for name, value in item.inputs.items()]
     sent = [f"{one.get('role')}: {to_text(one.get('content'))}" for one in orjson.loads(item.prompt or "[]")]
     more = {key: value for key, value in item.expect.items() if key not in ("output", "checks")}

@@ -85,12 +85,12 @@ def draw_items(
     drawn = draw(candidates, count - len(theirs), set(theirs))
     case_ids = [one.case_id for one, _ in drawn] or [""]
     rows = {(row["case_id"], row["sample"]): row for row in views.rows(_DRAWN, case_ids)}
-    earlier = Views(
+    baseline_runs = Views(
         opened, views.column("select baseline_run_id from comparisons where baseline_run_id is not null")
     )
-    baselines = {row["case_id"]: row["output"] for row in earlier.rows(_FIRST_OUTPUTS, case_ids)}
+    baselines = {row["case_id"]: row["output"] for row in baseline_runs.rows(_FIRST_OUTPUTS, case_ids)}
     items += [
-        _item(one, weight, names, rows[one.case_id, one.sample], baselines.get(one.case_id))
+        _item(one, weight, judges, rows[one.case_id, one.sample], baselines.get(one.case_id))
         for one, weight in drawn
     ]
     write_items(suite.beside(ENDING), items)
@@ -98,11 +98,12 @@ def draw_items(
 
 
 def _item(
-    one: Candidate, weight: float, judges: list[str], row: dict[str, Any], baseline: str | None
+    one: Candidate, weight: float, judges: Sequence[Grader], row: dict[str, Any], baseline: str | None
 ) -> Item:
-    """The task's prompt and the baseline's output are kept only where a judge was shown them."""
+    """An output to label. It keeps the task's prompt and the baseline's output only if a judge saw them."""
+    names = [judge.name for judge in judges]
     calls = [Call(**call) for call in row["calls"] or ()]
-    shown = "\n".join(text for call in calls if call.grader in judges for _, text in messages(call))
+    shown = "\n".join(text for call in calls if call.grader in names for _, text in messages(call))
     last = next((call for call in reversed(calls) if call.role == "task" and call.reply), Call())
     sent = [text for role, text in messages(last) if role != "assistant"]
     inputs, expect, metadata = (orjson.loads(row[name]) for name in ("inputs", "expect", "metadata"))
@@ -110,17 +111,18 @@ def _item(
     if row["output_type"] != "text":
         with suppress(orjson.JSONDecodeError):
             output = orjson.loads(output)
-    saw_prompt = "<context-" in shown and all(text in shown for text in sent)
+    saw_prompt = any(judge.reads_prompt for judge in judges) and all(text in shown for text in sent)
+    saw_baseline = any(judge.against_baseline for judge in judges) and baseline and baseline in shown
     return Item(
         id=one.id,
         case_id=one.case_id,
         category=one.category,
-        judges=judges,
+        judges=names,
         weight=weight,
         inputs=inputs,
         expect=expect,
         metadata=metadata,
         output=output,
         prompt=last.prompt if saw_prompt else None,
-        baseline=baseline if "<output_B-" in shown and baseline and baseline in shown else None,
+        baseline=baseline if saw_baseline else None,
     )

@@ -7,7 +7,7 @@ from backslide.calibration.measure import Judged, Labellers, Measurement
 from backslide.calibration.result import Calibration
 from backslide.calibration.sheet import shown_parts
 from backslide.reports.tabular import table_text
-from backslide.reports.wording import dollars, one_line, p_value
+from backslide.text.format import dollars, one_line, p_value
 
 _MOST_DISAGREEMENTS = 10
 _SAID = {True: "pass", False: "fail", None: "no verdict"}
