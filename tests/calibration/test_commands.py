@@ -156,6 +156,23 @@ def test_a_judge_that_reads_the_prompt_is_calibrated_on_it(provider, cli):
     assert provider.calls[-1] == before
 
 
+def test_a_judge_against_the_baseline_is_calibrated_on_both_outputs(provider, cli):
+    write_suite('graders.length(at_least=1), graders.pairwise(against="baseline", model="openai/fair")')
+    Path("suite.py").write_text(Path("suite.py").read_text().replace("range(40)", "range(4)"))
+    cli("run suite.py --direct")
+    cli("accept suite.py")
+    Path("suite.py").write_text(Path("suite.py").read_text().replace('f"good', 'f"still good'))
+    provider.reply = lambda body: json.dumps(
+        {"winner": "AB"["still" in last_message(body).split("</output_A")[0]]}
+    )
+    cli("run suite.py --direct")
+    cli("label suite.py --sheet sheet.csv")
+    assert {row["baseline"] for row in fill_sheet(Path("sheet.csv"))} >= {"good 1", "good 2", "good 3"}
+    cli("label suite.py --filled sheet.csv")
+    [found] = cli("calibrate suite.py --direct --json")["judges"]
+    assert (found["confusion"]["first_only"], found["has_pass_rate"]) == (3, False)
+
+
 def test_peoples_answers_become_a_run(provider, cli):
     Path("people.csv").write_text("ID,Input,Answer\nc1,,good one\n,2,no idea\nc3,3,\n")
     people = cli("answers suite.py people.csv --direct --json")
