@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any, Protocol
+from typing import Protocol
 
 import orjson
 
@@ -21,7 +21,7 @@ from backslide.calls.record import Call
 from backslide.calls.recordings import Recording
 from backslide.errors import InputError
 from backslide.pool.base import TICK_S
-from backslide.provenance.files import file_hash
+from backslide.provenance.files import UsedFile, file_hash
 from backslide.tasks.distributed.messages import (
     SAME_CHECKOUT,
     Brief,
@@ -294,7 +294,7 @@ class WorkerPool:
         versions = ["Backslide's version"] if hello.backslide_version != __version__ else []
         _refuse(versions + self._identity.differences(hello.identity))
 
-    def _check_files(self, files: Sequence[dict[str, Any]]) -> None:
+    def _check_files(self, files: Sequence[UsedFile]) -> None:
         """Refuse a worker whose files differ from ours, except hidden ones and those that the task writes."""
         self._written.update(file["path"] for file in files if file["hash"] is None)
         differing = []

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from backslide.calls.budget import Spend
 from backslide.calls.recordings import ModelVersion, Recording
 from backslide.options import UNGATED, Execution, Mode, Options
-from backslide.provenance.files import file_hash
+from backslide.provenance.files import UsedFile, file_hash
 from backslide.provenance.git import project_root
 from backslide.states import Phase
 from backslide.tasks.continuation import Identity
@@ -74,7 +74,7 @@ class Hello(NamedTuple):
 
     backslide_version: str
     identity: Identity
-    files: list[Any]
+    files: list[UsedFile]
 
 
 class Failed(NamedTuple):
@@ -93,7 +93,7 @@ class Drawn(NamedTuple):
 class FilesUsed(NamedTuple):
     """Files that the worker used in earlier shards. No result is sent ahead of them."""
 
-    files: list[Any]
+    files: list[UsedFile]
 
 
 class Recorded(NamedTuple):

@@ -8,7 +8,7 @@ import orjson
 
 from backslide.calls.record import Call, Role
 from backslide.grade import StoredGrade
-from backslide.provenance.files import UsedFiles
+from backslide.provenance.files import UsedFile, UsedFiles
 from backslide.states import UNANSWERED, Outcome, Phase
 from backslide.tasks.sample.output import OutputType, TaskOutput
 from backslide.text.json import to_json
@@ -46,7 +46,7 @@ class Result:
     wrong_refusal: bool | None = field(default=None, init=False)
     wrong_compliance: bool | None = field(default=None, init=False)
     escalated: bool | None = field(default=None, init=False)
-    files: Sequence[Any] = field(default=(), init=False)  # those that the run used for the first time
+    files: Sequence[UsedFile] = field(default=(), init=False)  # those that the run used for the first time
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> "Result":

@@ -44,7 +44,7 @@ COMMANDS = {
     "serve": "Run nightly, and when a provider's model changes.",
     "nightly": "Make one nightly run now.",
     "bisect": "Find the commit that broke a category or a case.",
-    "store": "Compact and prune the store.",
+    "store": "Check, compact and prune the store.",
 }
 for _position, (_name, _help) in enumerate(COMMANDS.items()):
     _target = "app" if _name in ("cases", "store") else _name

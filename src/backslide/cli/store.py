@@ -9,7 +9,7 @@ from cyclopts import App, Parameter, validators
 from backslide.cli.output import Flag, Json, StoreDir, emit, say
 from backslide.text.phrases import plural
 
-app = App(name="store", help="Compact and prune the store.")
+app = App(name="store", help="Check, compact and prune the store.")
 
 Wait = Annotated[
     float,
@@ -92,3 +92,20 @@ def sync(*, json: Json = False, store: StoreDir = None) -> int:
     views = export(opened)
     emit({"views": str(views), "runs": len(opened.run_ids())}) if json else say(str(views))
     return 0
+
+
+@app.command
+def check(*, json: Json = False, store: StoreDir = None) -> int:
+    """Check every stored table against its contract: keys, required columns, allowed words and ranges."""
+    from backslide.store.contract import check_store
+    from backslide.store.runs import open_store
+
+    opened = open_store(store)
+    problems, runs = check_store(opened), len(opened.run_ids())
+    if json:
+        emit({"runs": runs, "problems": problems})
+    else:
+        for problem in problems:
+            say(str(problem))
+        say(f"Checked {plural(runs, 'run')}, and found {plural(len(problems), 'problem')}.")
+    return 2 if problems else 0
