@@ -18,7 +18,7 @@ from backslide.provenance.ownership import is_user_code
 
 
 class TwoVersions:
-    """Made once today's suite is loaded. From then on, only today's code can import today's modules."""
+    """Keeps today's modules apart from a commit's. Once it is made, only today's code can import today's."""
 
     def __init__(self, root: Path, worktree: Path) -> None:
         self._root, self._worktree = root.resolve(), worktree
@@ -47,7 +47,7 @@ class TwoVersions:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        """What would come from the working tree, as through an editable install, comes from the commit."""
+        """Import from the commit whatever would come from the working tree, as through an editable install."""
         spec = self._find(name, path)
         moved = self.moved(_place(spec))
         if spec is None or moved is None:

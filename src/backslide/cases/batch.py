@@ -19,7 +19,7 @@ Objects = list[dict[str, Any]]
 
 @dataclass(slots=True)
 class CaseBatch:
-    """`identities` are the inputs with attachments' content in place of their paths."""
+    """Some cases, stored by column. `identities` are the inputs with attachments' hashes for their paths."""
 
     places: list[Place] = field(default_factory=list)
     fields: dict[str, list[Any]] = field(default_factory=lambda: {name: [] for name in _FIELDS})
@@ -39,13 +39,13 @@ class CaseBatch:
 
 
 class _NotPlain(Exception):
-    """Some record needs `Layout.split`."""
+    """Some record needs converting, so the batch must go through `Layout.split` a row at a time."""
 
 
 def plain_batch(
     layout: Layout, source: Source, places: Sequence[Place], records: Sequence[Any]
 ) -> CaseBatch | None:
-    """What `Layout.split` would give, worked out a column at a time. None if a value needs a closer look."""
+    """Convert records a column at a time, to what `Layout.split` would give. None if any value needs more."""
     if source.opaque or source.shared or layout.attachments or _types(records) != {dict}:
         return None
     shapes = dict.fromkeys(map(tuple, records))

@@ -34,7 +34,7 @@ _EVALUATORS = {
 
 
 def parse_checks(value: Any) -> list[Check]:
-    """A list, one check, or a cell that holds JSON or graders' names with commas between them."""
+    """Read a case's checks: a list, one check, or a cell of JSON or of comma-separated grader names."""
     if isinstance(value, str):
         text = value.strip()
         value = parse_json(text) if text.startswith(("[", "{")) else re.findall(r"[^,;\s][^,;]*", text)

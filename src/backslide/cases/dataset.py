@@ -19,7 +19,7 @@ from backslide.text.json import fingerprint
 
 @dataclass
 class Dataset:
-    """`frame` has one row a case, in the order read; the methods take positions in it."""
+    """A suite's cases. `frame` has one row for each, in the order read, and the methods take row positions."""
 
     layout: Layout
     frame: pl.DataFrame = field(default_factory=pl.DataFrame)
@@ -54,7 +54,7 @@ class Dataset:
         return self.sources[bisect_right(self.starts, row) - 1]
 
     def where(self, row: int) -> str:
-        """As in "cases.csv, row 14"."""
+        """Where a case was read from, as in "cases.csv, row 14"."""
         return self.source_of(row).where(self.places[row])
 
     def identity(self, inputs: dict[str, Any], source: Source) -> dict[str, Any]:

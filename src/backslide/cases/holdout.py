@@ -21,7 +21,7 @@ _ACCEPT = "run `backslide cases freeze SUITE.py --accept-edits`"
 
 @dataclass
 class Lock:
-    """Ids are hashed. `visible` are the cases that have been open to tuning, and so are not drawn later."""
+    """The content of a `.holdout` file, with ids hashed. `visible` cases may have been tuned on, so stay visible."""
 
     share: float = 0.0
     accepted_edits: int = 0
@@ -41,7 +41,7 @@ class Freeze:
 
 
 def mark_frozen(dataset: Dataset, problems: Problems, *, check: bool) -> None:
-    """Hold the frozen cases out. With `check`, an edited or removed one is a problem."""
+    """Mark the frozen cases as held out. With `check`, report any that was edited or removed."""
     for folder in dict.fromkeys(path.parent for path in dataset.files):
         for path in folder.glob(f"*{_SUFFIX}"):
             if not path.with_suffix("").exists():
@@ -144,7 +144,7 @@ def _keys(dataset: Dataset) -> pl.Series:
 
 
 def _content(dataset: Dataset, row: int) -> str:
-    """A lone input's name is left out, so that renaming the task's parameter is no edit."""
+    """What identifies a frozen case. A single input's name is left out, so the parameter can be renamed."""
     inputs = dataset.input_identity(row)
     expect = json.loads(dataset.frame["expect"][row])
     return fingerprint([list(inputs.values()) if len(inputs) == 1 else inputs, expect])

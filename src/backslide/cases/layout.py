@@ -35,7 +35,7 @@ _GUARDED = {
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """Where a column goes. With no name, it is an object whose keys go there."""
+    """The part of a case that a column fills. With no `name`, the column holds an object of such values."""
 
     section: int
     name: str | None
@@ -43,7 +43,7 @@ class Target:
 
 
 class Layout:
-    """`columns` maps a file's column to the name that it should have had."""
+    """Decides which part of a case each column fills. `columns` maps a file's own names to the standard ones."""
 
     def __init__(self, signature: Signature, columns: Mapping[str, str], types: Mapping[str, Any]) -> None:
         self.signature = signature
@@ -79,7 +79,7 @@ class Layout:
         return (INPUTS, parameter) in self.kinds and not self.kinds[INPUTS, parameter].only_text
 
     def plan(self, columns: tuple[str, ...]) -> list[tuple[str, Target]]:
-        """Other tools' names count only in a record of that tool's shape, and never over our own."""
+        """Find each column's target. Another tool's names apply only to records of its shape, and ours come first."""
         if columns in self._plans:
             return self._plans[columns]
         names = {plain_name(column) for column in columns}
@@ -139,7 +139,7 @@ class Layout:
         return []
 
     def inner(self, section: int, key: str, header: bool = False) -> Target:
-        """A key of `inputs`, `expect` or `metadata`."""
+        """Find the target of a key inside `inputs`, `expect` or `metadata`."""
         name = plain_name(key)
         if section == INPUTS:
             only = self.signature.only if name == "input" else None
@@ -149,7 +149,7 @@ class Layout:
         return Target(section, name if header or name in ("output", "bug") else key)
 
     def split(self, record: dict[str, Any], cells: bool) -> Parts:
-        """Raises an ExceptionGroup of ValueErrors, one for each bad value."""
+        """Sort a record's values into a case's parts. Raises an ExceptionGroup with a ValueError for each bad one."""
         parts: Parts = ({}, {}, {}, {})
         errors = []
         for column, target in self.plan(tuple(record)):
@@ -189,7 +189,7 @@ class Layout:
             raise ValueError(f'{shown(value)} is a second value for "{name}", after {shown(kept)}. Keep one.')
 
     def _may_omit(self, name: str, value: str) -> bool:
-        """An empty cell leaves a parameter at its default. A required one gets the empty text."""
+        """Whether an empty cell leaves the parameter at its default. A required one gets empty text instead."""
         return not value and name in self.signature.names and name not in self.signature.required
 
     def _object(self, section: int, value: Any, cells: bool) -> dict[str, Any]:
@@ -205,12 +205,12 @@ class Layout:
         return {"output" if section == EXPECT else "metadata": value}
 
     def is_whole_input(self, value: Iterable[str]) -> bool:
-        """pydantic-evals passes `inputs` as one argument."""
+        """Whether the `inputs` object is itself the task's one argument, as in pydantic-evals."""
         return self.signature.only == "inputs" and list(value) != ["inputs"]
 
 
 def _misspelt(column: str, roles: set[str | None]) -> list[Target]:
-    """A target that refuses any value. Beside the real `category`, a `category2` is only metadata."""
+    """Make a target that refuses a misspelt column. Beside the real `category`, a `category2` is metadata."""
     prefix, dot, key = column.strip().partition(".")
     if dot and key:
         word = meant(prefix, ("expect", "expected", "inputs"))

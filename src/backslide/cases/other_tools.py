@@ -110,7 +110,7 @@ def _expansions(layout: Layout, inputs: dict[str, Any]) -> list[str]:
 
 
 def _filled(value: Any, variables: dict[str, Any]) -> Any:
-    """`{{name}}` is substituted once, so data is never rendered."""
+    """Substitute each `{{name}}`, in one pass, so that braces within the data stay as they are."""
 
     def text(match: re.Match[str]) -> str:
         name = (match[1] or "").strip()

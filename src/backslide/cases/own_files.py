@@ -28,7 +28,7 @@ def is_own_file(path: Path) -> bool:
 
 
 def _is_stores(folder: Path) -> bool:
-    """A store may share its root with other things. The folders that are all its own are hidden from git."""
+    """Whether a path is one of a store's own, as a store may share its folder with the user's files."""
     roots = (folder, folder.parent)
     hider = folder / ".gitignore"
     in_store = any((root / "format").is_file() and (root / "runs").is_dir() for root in roots)

@@ -9,7 +9,7 @@ _PLACES_SHOWN = 20
 
 
 class Problems:
-    """The same problem in many rows is told once, with the rows."""
+    """Collects problems for one error. A problem that many rows have is listed once, with those rows."""
 
     def __init__(self, most: int | None = MAX_PROBLEMS) -> None:
         self._most = most
@@ -39,7 +39,7 @@ class Problems:
 
 
 def shown(value: object) -> str:
-    """A value as a message quotes it."""
+    """Quote a value for a message, shortening a long one."""
     if value is None:
         return "null"
     text = " ".join(str(value)[:200].split())

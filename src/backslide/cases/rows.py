@@ -99,7 +99,7 @@ class FrameBuilder:
         self._dataset.starts.append(len(self._dataset.places))
 
     def _tidied(self, case: Case) -> Case:
-        """The case itself, unless its `input` needs the parameter's name or its checks need a list."""
+        """Rename a case's `input` to the task's parameter, and make its checks a list, where that is needed."""
         only = self._layout.signature.only
         for name in ("inputs", "expect", "metadata"):
             if not isinstance(value := getattr(case, name), dict):
@@ -176,20 +176,20 @@ class FrameBuilder:
 
 
 def _categories(batch: CaseBatch) -> Sequence[str | None]:
-    """Other tools keep the category among the metadata."""
+    """Each case's category. Where it has none, that in its metadata is used, as other tools keep it there."""
     others = map(dict.get, batch.metadata, repeat("category"))
     pairs = zip(batch.fields["category"], others, strict=True)
     return [own or (other if isinstance(other, str) else None) for own, other in pairs]
 
 
 def _naming_content(inputs: dict[str, Any], metadata: dict[str, Any], expect: dict[str, Any]) -> Any:
-    """A lone input's name is left out, so that the id is the same with and without the task."""
+    """What a generated id is hashed from. A single input's name is left out, as it depends on the task."""
     content = inputs or metadata or expect
     return next(iter(content.values())) if len(content) == 1 else content
 
 
 def _one_spelling(labels: pl.Series) -> pl.Series:
-    """Two rows typed as "Refunds" and "refunds." are one category, under its most common spelling."""
+    """Merge categories such as "Refunds" and "refunds." under their most common spelling."""
     length = pl.col(labels.name).str.len_bytes()
     counts = (
         labels.drop_nulls().value_counts().sort("count", length, labels.name, descending=[True, False, True])
@@ -204,7 +204,7 @@ def _one_spelling(labels: pl.Series) -> pl.Series:
 
 
 def _numbered_twins(frame: pl.DataFrame) -> pl.DataFrame:
-    """Unnamed cases with equal inputs are numbered in the order of their content, not of their rows."""
+    """Number the generated ids of cases with equal inputs, by content, so that row order does not matter."""
     if frame["named"].all() or not frame["case_id"].is_duplicated().any():
         return frame
     order = [~pl.col("named"), "case_hash", "category", "metadata", "difficulty", "holdout", "must_pass"]

@@ -50,7 +50,7 @@ def draw_order(case_ids: pl.Series, purpose: str) -> pl.Series:
 
 
 def _smoke(cases: pl.DataFrame) -> pl.Series:
-    """Bugs and must-pass cases, then a case from each category in turn. Covering those outranks the size."""
+    """Pick every bug and must-pass case, then one from each category in turn. To cover those it may grow."""
     import polars as pl
 
     pinned = pl.col("bug") | pl.col("must_pass")

@@ -13,7 +13,7 @@ from backslide.text.spelling import closest
 
 
 class Signature:
-    """With no task, or one whose signature cannot be read, any inputs fit."""
+    """The parameters of a task. With no task, or one whose signature cannot be read, any inputs fit."""
 
     def __init__(self, task: Callable | None) -> None:
         self.known = False
@@ -83,7 +83,7 @@ class Signature:
 
 
 def _resolved(annotation: Any, task: Any) -> Any:
-    """One annotation at a time, since a name imported only for type checking spoils only its own."""
+    """Resolve one annotation, so that a name imported only for type checking does not spoil the others."""
     if annotation is inspect.Parameter.empty or isinstance(annotation, type):
         return annotation
     while isinstance(task, functools.partial):

@@ -62,7 +62,7 @@ def encoding_of(path: Path) -> str:
 
 @contextmanager
 def open_text(path: Path, newline: str | None = None) -> Iterator[IO[str]]:
-    """An older encoding is refused: which one it is cannot be known, and a guess would change the text."""
+    """Open a UTF-8 or UTF-16 file. Other encodings are refused, since a wrong guess would change the text."""
     encoding = encoding_of(path)
     try:
         with path.open(encoding=encoding, newline=newline) as file:
@@ -77,5 +77,5 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[IO[str]]:
 
 
 def plain_name(column: str) -> str:
-    """Headers ignore case and outer space, and an inner space equals an underscore."""
+    """Normalise a header: lower case, no outer space, and underscores for inner spaces."""
     return "_".join(column.replace("\ufeff", "").replace("\u200b", "").lower().split())

@@ -34,12 +34,12 @@ def as_flag(value: Any) -> bool:
 
 
 def is_marked(value: Any) -> bool:
-    """Truthy, where a cell that spells out false or no is not."""
+    """Whether a value is true. Text that spells out false or no is not."""
     return _FLAGS.get(value.strip().lower(), True) if isinstance(value, str) else bool(value)
 
 
 def as_label(value: Any) -> str:
-    """An id, category or difficulty."""
+    """Convert a value to the text of an id, category or difficulty."""
     if isinstance(value, str):
         return to_text(value).strip()
     if isinstance(value, dict | list):
@@ -67,7 +67,7 @@ def as_conversation(text: str) -> Any:
 
 
 class Kind:
-    """A type annotation. pydantic does the converting, and is imported only if text is not enough."""
+    """Converts values to an annotated type. pydantic is imported only for types other than text."""
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
@@ -132,7 +132,7 @@ class Kind:
 
     @cached_property
     def _adapter(self) -> Any:
-        """None for a type that pydantic cannot check, whose values pass as they are."""
+        """Make pydantic's validator for a type. None if it has none, and such values then pass unchanged."""
         from pydantic import PydanticUserError, TypeAdapter
 
         try:

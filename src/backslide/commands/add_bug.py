@@ -57,7 +57,7 @@ class Bug:
 
 @dataclass(frozen=True, slots=True)
 class BugTrial:
-    """`output` and `reason` are those of a failed sample, if there is one."""
+    """How the suite did on a new bug. `output` and `reason` are those of a failed sample, if there is one."""
 
     result: Literal["fails", "passes", "ungraded", "unknown"]
     failed: int
@@ -68,7 +68,7 @@ class BugTrial:
 
 @dataclass(frozen=True, slots=True)
 class Addition(BugTrial):
-    """A trial, and what came of it."""
+    """A bug's trial, and whether the case was added."""
 
     added: bool
     case_id: str
@@ -78,12 +78,12 @@ class Addition(BugTrial):
 
 
 def from_text(text: str | None, inputs: str | None) -> Case:
-    """The task's only argument, or all of them as JSON."""
+    """Make a case of the task's only argument, or of all its arguments as JSON."""
     return Case(inputs={"input": text} if inputs is None else _object("--inputs", inputs))
 
 
 def from_log(suite: Suite, path: Path, entry: str | None) -> Case:
-    """`entry` is a record's id or line. A task that takes text gets a conversation's last message."""
+    """Make a case of the record with the id or line `entry`. A task that takes text gets the last message."""
     problems = Problems(most=None)
     exchanges = list(read_log(path, problems))
     found = [it for it in exchanges if entry in (None, it.log_id)]
@@ -116,7 +116,7 @@ def described(
     expect: str | None,
     note: str | None,
 ) -> Case:
-    """The case with what the user says of it. `expect` is JSON."""
+    """Add the user's id, category, expectations and note to a case. `expect` is JSON."""
     wanted = _object("--expect", expect or "{}") | ({} if expected is None else {"output": expected})
     return replace(
         case,
@@ -128,7 +128,7 @@ def described(
 
 
 def prepare_bug(suite: Suite, case: Case, to: Path | None = None) -> Bug:
-    """Raises InputError, before any model call, if the case could not be added."""
+    """Choose a bug's id and file. Raises InputError, before any model call, if it could not be added."""
     dataset = load_dataset(suite)
     file = to.absolute() if to else _last_writable(dataset)
     case = replace(
@@ -157,7 +157,7 @@ def prepare_bug(suite: Suite, case: Case, to: Path | None = None) -> Bug:
 
 
 def judge_trial(views: Views) -> BugTrial:
-    """One failed sample is enough: a bug need not show every time."""
+    """Say whether the suite fails on the bug. One failed sample is enough, as a bug need not always show."""
     samples = views.rows(_TRIAL) or [{"outcome": "provider_error", "output": None, "reason": None}]
     outcomes = [sample["outcome"] for sample in samples]
     failed = outcomes.count("fail") + outcomes.count("task_error")
@@ -167,7 +167,7 @@ def judge_trial(views: Views) -> BugTrial:
 
 
 def add_if_failing(suite: Suite, bug: Bug, views: Views, run_id: str, *, force: bool = False) -> Addition:
-    """`views` and `run_id` are those of the bug's trial."""
+    """Append the bug if its trial failed, or with `force`. `views` and `run_id` are those of the trial."""
     trial = judge_trial(views)
     added = force or trial.result == "fails"
     notes = add_bug(suite, bug) if added else [f"{_NOT_ADDED[trial.result]} --force adds it as it is."]

@@ -32,7 +32,7 @@ _LEAST_SAMPLES = 3
 
 @dataclass(frozen=True, slots=True)
 class AuditFinding:
-    """`cases` names no hold-out case, unless it has leaked and so is spent. `hidden` counts the others."""
+    """A problem and its fix. Hold-out cases are only counted, in `hidden`, unless they have leaked already."""
 
     kind: str
     message: str
@@ -58,7 +58,7 @@ def audit(
     training: Sequence[Path] = (),
     today: date | None = None,
 ) -> Audit:
-    """Prompts and outcomes come from the suite's recent runs in `store`. No model is called."""
+    """Look for leaks, duplicates and neglect. Prompts and outcomes come from `store`; no model is called."""
     frame = dataset.frame
     overlap = Overlap(frame)
     findings = []
@@ -145,7 +145,7 @@ def _prompts(views: Views, frame: pl.DataFrame) -> Iterable[tuple[int | None, ob
 
 
 def _outcomes(views: Views, frame: pl.DataFrame) -> Iterator[AuditFinding]:
-    """Only results of a case as it now stands count. Flakiness is that of its newest run with repeats."""
+    """Find the cases that always fail or are flaky. Results from before a case was edited do not count."""
     history = views.frame(
         """
         select case_id, case_hash, sum(passes)::int as passes, sum(scored)::int as scored,
@@ -227,7 +227,7 @@ def _coverage(frame: pl.DataFrame) -> Iterator[AuditFinding]:
 
 
 def _ageing(dataset: Dataset, today: date) -> Iterator[AuditFinding]:
-    """A case with no date of its own is as old as the last change of its file."""
+    """Find the cases that are due for review. One with no date is as old as the last change of its file."""
 
     def stated(key: str) -> pl.Expr:
         return (

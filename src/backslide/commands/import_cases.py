@@ -52,7 +52,7 @@ def import_cases(
     trust_answers: bool = False,
     tag_model: str | None = None,
 ) -> Imported:
-    """What is already in `to` or in the `existing` suite is left out, and a bad log line is skipped."""
+    """Draft cases from logs into `to`. Those already there or in `existing` are skipped, as are bad lines."""
     check_count("--limit", limit, 100_000)
     for log in logs:
         if not log.is_file() or (to.exists() and log.samefile(to)):

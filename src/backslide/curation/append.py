@@ -44,7 +44,7 @@ def append_cases(
     types: Mapping[str, Any] | None = None,
     dry_run: bool = False,
 ) -> list[Case]:
-    """Returns the new cases as the file gives them. The file is made if it is not there."""
+    """Append cases to a file, making it if needed, and return them as they read back from it."""
     path = path.resolve()
     suffix = path.suffix.lower()
     if suffix not in WRITABLE:
@@ -93,7 +93,7 @@ def _same_cases(before: Dataset, after: Dataset) -> bool:
 
 
 def _read_back(cases: Sequence[Case], after: Dataset, start: int) -> bool:
-    """Each input and expected value is what was given, once it has the task's type."""
+    """Check that each input and expected value reads back as it was given, in the task's type."""
     rows = after.frame.slice(start).select("inputs", "expect").iter_rows()
     for case, texts in zip(cases, rows, strict=True):
         parts = after.layout.split({"inputs": case.inputs, "expect": case.expect}, cells=False)
@@ -152,7 +152,7 @@ def _record(case: Case, layout: Layout, existing: list[str], cells: bool) -> Rec
 
 
 def _fits_a_cell(layout: Layout, section: int, name: str, value: Any) -> bool:
-    """What would lose its type, or run as a formula in a spreadsheet, goes into a cell of JSON instead."""
+    """Whether a value can stand in a plain cell. It cannot if it would lose its type, or run as a formula."""
     if isinstance(value, str):
         return bool(value.strip()) and not _FORMULA.match(value)
     return (section, name) in layout.kinds or (section == METADATA and value is True)

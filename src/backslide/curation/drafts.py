@@ -68,7 +68,7 @@ def draft_cases(
 
 
 def draft(exchange: LoggedTurn, mask: Masker, *, last_turn: bool = False, trust_answer: bool = False) -> Case:
-    """One message is text, and several are a conversation. The logged answer is a note, unless trusted."""
+    """Make a case of a logged turn. Its logged answer is metadata, unless it is trusted as the reference."""
     single = last_turn or len(exchange.messages) == 1
     answer = mask(exchange.answer)
     metadata: dict[str, Any] = {

@@ -16,7 +16,7 @@ _MOST_WORDS = 200
 
 
 class LeakIndex:
-    """Knows each text by its rarest few word trigrams, so a search costs what the passage does."""
+    """Finds texts within passages. It indexes their rarest word trigrams, so a search is linear in the passage."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         """`texts` and passages are `wording`s."""
@@ -68,7 +68,7 @@ def _trigrams(words: list[str]) -> Iterator[int]:
 
 
 def _nearly_at(wanted: list[str], start: int, words: list[str], at: int) -> bool:
-    """Whether `wanted`, whose word `start` is at `at`, is there. Of a long text, that part of it decides."""
+    """Whether `wanted` nearly appears with its word `start` at `at`. Of a long text, only that part is compared."""
     skipped = max(0, min(start - _MOST_WORDS // 2, len(wanted) - _MOST_WORDS))
     wanted, begin = wanted[skipped : skipped + _MOST_WORDS], at - start + skipped
     edits = len(wanted) // _WORDS_AN_EDIT
@@ -91,7 +91,7 @@ def _nearly_at(wanted: list[str], start: int, words: list[str], at: int) -> bool
 
 
 def _misspelt(right: str, word: str) -> bool:
-    """A letter dropped, added, changed or moved, in a word long enough to be told."""
+    """Whether two words differ by one letter dropped, added, changed or moved. Short words never do."""
     if len(right) < 3 or abs(len(right) - len(word)) > 1:
         return False
     shorter = [

@@ -54,7 +54,7 @@ _COMPLAINT = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class LoggedTurn:
-    """`messages` end with the user's turn. The system prompt is left out: the application supplies it."""
+    """A logged request and its answer. `messages` end with the user's turn, and omit the system prompt."""
 
     messages: list[Message]
     answer: str | None
@@ -70,14 +70,14 @@ class LoggedTurn:
         return text_of(self.messages[-1]["content"])
 
     def field(self, name: str) -> Any:
-        """By its dotted path, or the end of it."""
+        """Look up a field by its dotted path, or by the end of that path."""
         name = plain_name(name)
         ends = (value for key, value in self.fields.items() if key.endswith(f".{name}"))
         return self.fields[name] if name in self.fields else next(ends, None)
 
 
 def read_log(path: Path, problems: Problems, text_field: str | None = None) -> Iterator[LoggedTurn]:
-    """A record with no user's message is added to `problems`, unless it is a span of something else."""
+    """Yield a log's turns. A record with no user message is a problem, unless it is an unrelated span."""
     named = plain_name(text_field) if text_field else None
     source = Source(path.name, path, problems, lambda column: _role(column, named))
     for place, record in read_file(source, READERS.get(path.suffix.lower(), read_jsonl)):
@@ -156,7 +156,7 @@ def _flattened(record: Any) -> dict[str, Any]:
 
 
 def _otlp(value: Any) -> Any:
-    """OTLP's JSON wraps each value in the name of its type."""
+    """Unwrap a value of OTLP's JSON, which nests each one under the name of its type."""
     if not isinstance(value, dict) or not value:
         return None
     kind, inner = next(iter(value.items()))
@@ -171,7 +171,7 @@ def _otlp(value: Any) -> Any:
 
 
 def _turns(value: Any, role: str) -> list[Message]:
-    """Only the text that people and the assistant said: tool traffic is the application's own."""
+    """Keep what the user and the assistant said, and drop tool calls and their results."""
     turns = []
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, dict) and isinstance(item.get("message"), dict):

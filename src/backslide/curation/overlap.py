@@ -46,7 +46,7 @@ class Overlap:
             self._contexts.append(fingerprint(values) if values else None)
 
     def duplicates(self) -> list[list[int]]:
-        """Like questions with different answers are a deliberate contrast, unless they are the same."""
+        """Group similar cases. Those with different answers count only if their questions are identical."""
 
         def agree(first: int, second: int) -> bool:
             same = self.questions[first] == self.questions[second]
@@ -96,12 +96,12 @@ class Overlap:
 
     @cached_property
     def _index(self) -> LeakIndex:
-        """Known without their shared template, lest it make any text in it look like a case."""
+        """Index the questions without their shared template, which would make any text in it look like a case."""
         return LeakIndex(list(map(_long_enough, without_template(self.questions), self.questions)))
 
 
 def _long_enough(bare: str, whole: str) -> str:
-    """A question too short to search for keeps the nearest words of its template."""
+    """Pad a question that is too short to search for with the nearest words of its template."""
     short = LEAST_WORDS - len(bare.split())
     if short <= 0 or not bare:
         return bare

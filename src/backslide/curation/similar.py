@@ -17,7 +17,7 @@ _FIGURES = re.compile(r"\d+|[-+*/]")
 
 
 def alike(first: str, second: str) -> bool:
-    """For two `wording`s. Other figures make another question, however like the words."""
+    """Whether two results of `wording` are near-duplicates. Texts with different numbers never are."""
     if first == second:
         return True
     one, other = _trigrams(first), _trigrams(second)
@@ -56,7 +56,7 @@ def _trigrams(text: str) -> set[str]:
 
 
 def _candidates(texts: Sequence[str], contexts: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
-    """Each text meets only its nearest neighbours in each band, so a crowded bucket costs no more."""
+    """List the pairs worth comparing: only near neighbours in each band, so a crowded bucket stays cheap."""
     if len(texts) < 2:
         return
     signatures = np.concatenate([_signatures(chunk) for chunk in _chunks(texts)])

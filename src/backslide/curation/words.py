@@ -32,7 +32,7 @@ def texts_in(value: Any) -> Iterator[str]:
 
 
 def without_template(texts: Sequence[str]) -> Sequence[str]:
-    """`wording`s without the words that all of them start and end with. A few texts show no template."""
+    """Strip the words that all the texts start and end with. With only a few texts, nothing is stripped."""
     if len(set(texts)) < 5:
         return texts
     start = os.path.commonprefix(list(texts)).rfind(" ") + 1  # noqa: RUF071

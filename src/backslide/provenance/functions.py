@@ -34,13 +34,13 @@ def grader_fingerprint(grader: Grader) -> str:
 
 
 def source_fingerprint(function: Any) -> str:
-    """Of the function's own text alone, for a task that has no file to hash, as in a notebook."""
+    """Hash the function's own source alone, for a task that has no file to hash, as in a notebook."""
     code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
     return fingerprint(syntax_of(code)[0] if code else type(function).__qualname__)
 
 
 def _describe(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
-    """`seen` has the objects so far: each is described once, however often it is named."""
+    """Describe a value for hashing. `seen` has the objects so far, so that each is described once."""
     if value is None or isinstance(value, bool | int | float | bytes):
         return value
     if isinstance(value, str):

@@ -43,7 +43,7 @@ def is_users_class(kind: type) -> bool:
 
 
 def is_users_file(path: str | None) -> bool:
-    """Also in a package that was installed from a folder, as CI often installs the application."""
+    """Whether a file is the user's, also in a package installed from a folder, as CI often installs one."""
     if not path or (not os.path.isabs(path) and not path.endswith(".py")):  # noqa: PTH117
         return False
     return is_user_code(path) or ("site-packages" in path and path.startswith(_installed_from_folders()))

@@ -93,7 +93,7 @@ def _functions(source: str) -> dict[tuple[int, str], list[Any]]:
 
 @functools.lru_cache(maxsize=32)
 def _parse(source: str) -> ast.Module:
-    """Python 3.11 crashes if a collection lets another thread parse meanwhile, as Prefect's does."""
+    """Parse source with garbage collection off: Python 3.11 crashes if that lets another thread parse too."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -106,7 +106,7 @@ def _parse(source: str) -> ast.Module:
 
 
 def _plain(node: Any) -> Any:
-    """Unlike `ast.dump`, this leaves out empty fields, which is where Python versions differ."""
+    """Turn a node into plain data, without the empty fields in which Python versions differ."""
     if isinstance(node, list):
         kept = (
             item for item in node if not (isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant))

@@ -45,7 +45,7 @@ _FORMATS = ", ".join(READERS)
 
 
 def read_file(source: Source, reader: Callable[[Source], Records] | None = None) -> Records:
-    """What stops the reading is added to the source's problems."""
+    """Yield a file's records. An error that ends the reading is added to the source's problems."""
     try:
         size = source.path.stat().st_size
         if size > MAX_FILE_BYTES:
@@ -93,7 +93,7 @@ def _survives_json(dtype: Any) -> bool:
 
 
 def find_files(patterns: Iterable[str | os.PathLike], base: Path, problems: Problems) -> list[Path]:
-    """A folder stands for the case files directly in it, so attachments can live in folders below."""
+    """Expand paths, globs and folders to case files. Subfolders are skipped, so they can hold attachments."""
     files: dict[Path, None] = {}
     for pattern in patterns:
         path = base / Path(pattern).expanduser()
@@ -111,6 +111,6 @@ def find_files(patterns: Iterable[str | os.PathLike], base: Path, problems: Prob
 
 
 def _is_case_file(path: Path) -> bool:
-    """Editors leave locks such as `~$cases.xlsx`, and pydantic-evals writes a schema beside its cases."""
+    """Whether to read a file that was found. Editors' locks and pydantic-evals' schemas are skipped."""
     skipped = path.name.startswith((".", "~$")) or path.name.endswith("_schema.json")
     return path.suffix.lower() in READERS and not skipped and path.is_file() and not is_own_file(path)

@@ -23,7 +23,7 @@ def parse_json(text: str) -> Any:
 
 
 def whole_number(digits: str) -> int | str:
-    """Past 64 bits a number stays text, which other tools can store without rounding it."""
+    """Parse an integer. Past 64 bits it stays text, so that nothing rounds it."""
     return int(digits) if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64 else digits
 
 
@@ -57,7 +57,7 @@ def read_jsonl(source: Source) -> Records:
 
 
 def read_json(source: Source) -> Records:
-    """A `.json` file whose first line is a whole object, with more to follow, is JSON Lines."""
+    """Read a `.json` file. If its first line is a whole object and more follows, it is JSON Lines."""
     with open_text(source.path) as file:
         lines = filter(None, map(str.strip, file))
         first, second = next(lines, ""), next(lines, "")
@@ -67,7 +67,7 @@ def read_json(source: Source) -> Records:
 
 
 def case_list(source: Source, document: Any) -> list[Any]:
-    """A document is a list of cases, an object that holds one, or a single case."""
+    """Find the cases in a document: a list of cases, an object that holds one, or a single case."""
     if isinstance(document, list):
         return document
     if isinstance(document, dict):

@@ -101,14 +101,14 @@ def read_workbook(source: Source) -> Records:
 
 
 def _typed(cell: str | None) -> str:
-    """A workbook holds a date as its midnight."""
+    """Turn a cell's time of midnight into a date, which is how a workbook stores dates."""
     if cell and (date := _MIDNIGHT.fullmatch(cell)):
         return date[1]
     return cell or ""
 
 
 def _find_header(source: Source, rows: Sequence[Sequence[str]]) -> tuple[tuple[int, float, int], int] | None:
-    """A score and the header's position. The first row is the header, unless a later one shows it a title."""
+    """Find the header, as a score and a position. It is the first row, unless a later one fits better."""
     filled = {n: cells for n, row in enumerate(rows) if (cells := list(filter(str.strip, row[:MAX_COLUMNS])))}
     if not filled:
         return None
