@@ -7,7 +7,7 @@ from scipy.special import stdtr
 
 from backslide.gate.comparison import Comparison
 from backslide.gate.looks import Looks
-from backslide.gate.measure import UNSCORED, Measure, Rows
+from backslide.gate.measure import UNSCORED, Measure, SampleRows
 from backslide.gate.settings import Gate
 
 SOUND, BROKEN = 0.99, 0.02
@@ -57,7 +57,7 @@ class Scenario:
         return rng.beta(chances * weight, (1 - chances) * weight)
 
     def sample(self, rng, chances, have, want):
-        """Rows for the outcome and, with several graders, for each. Graders fail independently."""
+        """SampleRows for the outcome and, with several graders, for each. Graders fail independently."""
         more = np.broadcast_to(want - have, chances.shape)
         case = np.repeat(np.arange(len(chances)), more)
         checks = rng.random((self.graders, len(case))) < chances[case] ** (1 / self.graders)
@@ -65,7 +65,7 @@ class Scenario:
         if self.scored:
             values.append(rng.beta(1 + 8 * chances[case], 9 - 8 * chances[case]))
         lost = rng.random(len(case)) < self.errors if self.errors else False
-        rows = [Rows.fresh(case, np.where(lost, UNSCORED, value)) for value in values]
+        rows = [SampleRows.fresh(case, np.where(lost, UNSCORED, value)) for value in values]
         if np.any(have):
             needs = np.arange(len(case)) - (np.cumsum(more) - more - have)[case] + 1
             rows = [row._replace(needs=needs) for row in rows]

@@ -5,7 +5,7 @@ with sampled as (
     select
         run_id, case_id, slice, adversarial, outcome, latency_ms, cost_usd, input_tokens, output_tokens,
         format_failure, wrong_refusal, wrong_compliance, escalated,
-        case when outcome = 'pass' then 1 when outcome in ('fail', 'task_error') then 0 end as passed
+        sample_passed(outcome) as passed
     from slices(dimension)
     left join (from raw.results where phase = 'first') using (run_id, case_id)
 ),

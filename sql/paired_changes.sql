@@ -15,7 +15,8 @@ with rates as (
 select
     rates.run_id, rates.baseline_run_id, rates.category, paired_cases,
     baseline_mean as baseline_rate, paired_rate, worse, better,
-    p_value, status, coalesce(status = 'regressed', false) as regressed, deciding_drop, deciding_p
+    p_value, status, coalesce(status = 'regressed', false) as regressed, deciding_drop, deciding_p,
+    paired_rate - baseline_mean as change
 from rates
 left join findings
     on rates.run_id = findings.run_id

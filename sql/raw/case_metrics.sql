@@ -3,7 +3,7 @@ create or replace view raw.case_metrics as
 select
     run_id, case_id, category, holdout,
     count(*) as sample_count,
-    count(*) filter (outcome in ('pass', 'fail', 'task_error')) as scored,
+    count(sample_passed(outcome)) as scored,
     count(*) filter (outcome = 'pass') as passes,
     passes / nullif(scored, 0) as pass_rate
 from raw.results

@@ -5,6 +5,7 @@ select
     run_id, baseline_run_id, case_id, category, holdout, bug, pairing,
     baseline_passes / nullif(baseline_scored, 0) as baseline_rate,
     passes / nullif(scored, 0) as pass_rate,
-    pairing = 'paired' and baseline_scored > 0 and scored > 0 as compared
+    pairing = 'paired' and baseline_scored > 0 and scored > 0 as compared,
+    baseline_scored
 from raw.tallies
 where comparison_id in (select comparison_id from main.comparisons);

@@ -1,12 +1,12 @@
-"""Comparing a run with its baseline, and storing the verdict."""
+"""Pairing two runs, asking the gate, and storing its verdict."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
 
 import polars as pl
 
-from backslide.baseline.changes import changes
+from backslide.baseline.changes import Change, changes
+from backslide.baseline.details import Details
 from backslide.baseline.find import find_snapshot
 from backslide.baseline.pairing import (
     GraderChanges,
@@ -18,45 +18,61 @@ from backslide.baseline.pairing import (
     with_ids_of,
 )
 from backslide.baseline.snapshot import Snapshot, evidence_of, snapshot_of
+from backslide.calibration.status import JudgeStatus
 from backslide.gate.decide import decide
-from backslide.gate.decision import Decision, Finding
+from backslide.gate.decision import Decision, Finding, FindingKind, FindingStatus
 from backslide.gate.evidence import Draw, Evidence
 from backslide.gate.settings import Gate
 from backslide.options import Selection
 from backslide.report import Report
+from backslide.states import Outcome, Phase, RunStatus, Verdict
 from backslide.store.files import Store, new_id, now
 from backslide.store.runs import describe, find_run
 from backslide.store.views import Views
-from backslide.tasks.sample.sampler import only
 from backslide.text.json import to_text
 from backslide.text.keys import scrub_text
 from backslide.text.phrases import listed
 
+_OWN_COMPARISON = """
+    select baseline_run_id, second_look, details, answers from raw.comparisons
+    where run_id = ? and own order by compared_at desc limit 1
+"""
 
-@dataclass
-class Comparison:
-    """`doubts` are reasons, known beforehand, why the run cannot pass."""
+
+@dataclass(frozen=True, slots=True)
+class Compared:
+    decision: Decision
+    tallies: pl.DataFrame  # each case's passed and scored samples, on both sides
+    changes: list[Change]
+
+
+@dataclass(slots=True)
+class RunComparison:
+    """A run, its baseline, and what is known before the gate looks at them. `Details` explains the last fields."""
 
     views: Views
     run: Snapshot
     baseline: Snapshot | None
     gate: Gate
     selection: Selection
-    doubts: list[Finding] = field(default_factory=list)
-    details: dict[str, Any] = field(default_factory=dict)
+    known_findings: list[Finding] = field(default_factory=list)
+    judges: list[JudgeStatus] = field(default_factory=list)
+    alpha: float | None = None
+    random_code: bool = False
+    not_regraded: str = ""
 
-    def decide(self, draw: Draw | None) -> tuple[Decision, pl.DataFrame]:
-        """The gate's findings, and each case's tally on both sides."""
-        run = self.run
+    def decide(self, draw: Draw | None) -> Compared:
+        """Pair the cases and run the gate. `draw` gives the samples of a second look."""
+        run, changed = self.run, []
         baseline = self.baseline and with_ids_of(self.baseline, run.cases)
         pairs = pair(baseline, run, self.selection)
         graders = GraderChanges.between(baseline or run, run)
-        evidence, before, doubts = graders.common(run.evidence), None, list(self.doubts)
+        evidence, before, findings = graders.common(run.evidence), None, list(self.known_findings)
         if baseline:
             pairs = unpair_ungraded(pairs, evidence, graders.common(baseline.evidence))
             before = graders.of_baseline(baseline.evidence, pairs.filter(pairing="paired")["case_id"])
-            self.details["changes"] = changes(self.views, baseline, run, pairs, graders)
-            doubts += [*self._not_comparable(baseline, pairs, graders), *vanished_checks(before, evidence)]
+            changed = changes(self.views, baseline, run, pairs, graders)
+            findings += [*self._not_comparable(baseline, pairs, graders), *vanished_checks(before, evidence)]
         cases = (
             pairs.join(evidence.samples, on="case_id", how="semi")
             .with_columns(paired=pl.col("pairing") == "paired")
@@ -69,21 +85,24 @@ class Comparison:
 
         decision = Decision()
         if cases.height:
-            evidence = replace(evidence, random_code=self.details.get("random_code", False))
-            decision = decide(cases, evidence, before, self.gate, look_again if draw else None)
-        crashed = (run.evidence.samples["outcome"] == "task_error").all()
-        if cases.height and crashed and not cases["bug"].all() and decision.verdict == "pass":
+            evidence = replace(evidence, random_code=self.random_code)
+            gate = replace(self.gate, alpha=self.alpha) if self.alpha else self.gate
+            decision = decide(cases, evidence, before, gate, look_again if draw else None)
+        crashed = (run.evidence.samples["outcome"] == Outcome.TASK_ERROR.value).all()
+        if cases.height and crashed and not cases["bug"].all() and decision.verdict == Verdict.PASS:
             message = "The task raised or timed out on every sample, so nothing was graded."
-            doubts.append(Finding("coverage", "undecided", message))
+            findings.append(Finding(FindingKind.COVERAGE, FindingStatus.UNDECIDED, message))
         hidden = set(pairs.filter("holdout")["case_id"])
         decision.findings = [
             replace(finding, case_id=None) if finding.case_id in hidden else finding
-            for finding in [*doubts, *decision.findings]
+            for finding in [*findings, *decision.findings]
         ]
-        return decision, tallies(pairs, evidence, before)
+        return Compared(decision, tallies(pairs, evidence, before), changed)
 
-    def store(self, decision: Decision, counts: pl.DataFrame, *, own: bool, second_look: bool) -> Report:
-        """The comparison's row comes last, so that it never stands without its tallies."""
+    def store(self, compared: Compared, *, own: bool, second_look: bool) -> Report:
+        """Write the tallies, then the comparison, so that a reader who finds it finds them too."""
+        decision, counts = compared.decision, compared.tallies
+        details = Details(compared.changes, self.judges, self.alpha, self.random_code, self.not_regraded)
         store, run_id = self.views.store, self.run.run_id
         keys = {"comparison_id": new_id(), "baseline_run_id": self.baseline.run_id if self.baseline else None}
         if self.baseline is None:
@@ -95,7 +114,7 @@ class Comparison:
             **keys,
             "verdict": decision.verdict,
             "sensitivity": decision.sensitivity,
-            "details": scrub_text(to_text(self.details)),
+            "details": scrub_text(to_text(details)),
             "compared_at": now(),
             "own": own,
             "second_look": second_look,
@@ -108,16 +127,17 @@ class Comparison:
         self, baseline: Snapshot, pairs: pl.DataFrame, graders: GraderChanges
     ) -> list[Finding]:
         if graders.edited:
-            why = self.details.get("not_regraded", "")
             message = (
                 f"Grades by {listed(graders.edited)} cannot be compared with the baseline's: the grader was edited, "
-                f"or another version of its model judged. {why}Accept a run to settle that."
+                f"or another version of its model judged. {self.not_regraded}Accept a run to settle that."
             )
-            return [Finding("grader", "undecided", message)]
+            return [Finding(FindingKind.GRADER, FindingStatus.UNDECIDED, message)]
         if pairs["baseline_category"].drop_nulls().is_empty() and not pairs["bug"].all():
             return [
                 Finding(
-                    "pairing", "undecided", "The baseline has none of these cases. Accept a run that has."
+                    FindingKind.PAIRING,
+                    FindingStatus.UNDECIDED,
+                    "The baseline has none of these cases. Accept a run that has.",
                 )
             ]
         # A smoke run sees every removed case but few of the others, so those that it left out count as kept.
@@ -131,35 +151,25 @@ def compare_stored(store: Store, baseline_name: str, run_name: str) -> Report:
     baseline = find_snapshot(store, baseline_name)
     views = Views(store, [run_id, *baseline.cases["run_id"].unique()])
     run = describe(views, run_id)
-    comparison = Comparison(
+    comparison = RunComparison(
         views, snapshot_of(views, run_id), baseline, Gate(**run.gate), run.options.selection
     )
-    if run.status != "complete":
-        comparison.doubts.append(unfinished(run.message))
-    own = views.rows(
-        "select baseline_run_id, second_look, (details::json ->> 'alpha')::double as alpha, "
-        "(details::json ->> 'random_code')::boolean as random_code, "
-        "list_filter(answers, lambda item: item.kind in ('judge', 'pairwise')) as doubts "
-        "from raw.comparisons where run_id = ? and own order by compared_at desc limit 1",
-        run_id,
-    )
+    if run.status != RunStatus.COMPLETE:
+        comparison.known_findings.append(unfinished(run.message))
     looked = False
-    if own:
-        # What the run drew and tested against its own baseline is evidence against no other.
-        [row] = own
-        same = row["baseline_run_id"] == baseline.run_id
-        comparison.doubts += [Finding(**item) for item in row["doubts"] if same or item["kind"] == "judge"]
-        comparison.details["random_code"] = bool(row["random_code"])
-        if same and row["alpha"]:
-            comparison.gate = replace(comparison.gate, alpha=row["alpha"])
-        looked = same and row["second_look"]
-    draw = _served_from(evidence_of(views, run_id, "second_look")) if looked else None
-    return comparison.store(*comparison.decide(draw), own=False, second_look=looked)
+    for own in views.rows(_OWN_COMPARISON, run_id):
+        # The second look and the pairwise tests hold only against the baseline that they were made for.
+        same, details = own["baseline_run_id"] == baseline.run_id, Details.from_json(own["details"])
+        kept = (FindingKind.JUDGE, FindingKind.PAIRWISE) if same else (FindingKind.JUDGE,)
+        comparison.known_findings += [Finding(**row) for row in own["answers"] if row["kind"] in kept]
+        comparison.random_code, comparison.alpha = details.random_code, details.alpha if same else None
+        looked = same and own["second_look"]
+    draw = evidence_of(views, run_id, Phase.SECOND_LOOK).only if looked else None
+    return comparison.store(comparison.decide(draw), own=False, second_look=looked)
 
 
-def unfinished(reason: str | None) -> Finding:
-    return Finding("unfinished", "undecided", reason or "The run did not finish.")
-
-
-def _served_from(stored: Evidence) -> Draw:
-    return lambda wanted: only(stored, wanted)
+def unfinished(reason: str | None, out_of_budget: bool = False) -> Finding:
+    message = reason or "The run did not finish."
+    return Finding(
+        FindingKind.UNFINISHED, FindingStatus.UNDECIDED, message, measure="budget" if out_of_budget else None
+    )

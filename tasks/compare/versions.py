@@ -2,12 +2,11 @@
 
 from backslide.text.phrases import listed
 
-MIXED = "mixed"  # The status of a run that was continued after its provider had changed the model.
-Served = dict[str, set[str]]
+ServedVersions = dict[str, set[str]]
 
 
-def changed_since(before: Served, now: Served) -> str | None:
-    """Why a continued run is void, if it is."""
+def changed_since(before: ServedVersions, now: ServedVersions) -> str | None:
+    """The message for a continued run whose provider has changed a model since it began, else None."""
     changes = [
         f"{model} ({listed(sorted(old))}, then {listed(sorted(now[model] - old))})"
         for model, old in before.items()
@@ -21,6 +20,6 @@ def changed_since(before: Served, now: Served) -> str | None:
     )
 
 
-def mixed_note(now: Served) -> list[str]:
+def mixed_note(now: ServedVersions) -> list[str]:
     mixed = sorted(model for model, versions in now.items() if len(versions) > 1)
     return [f"More than one version of {listed(mixed)} answered in this run."] if mixed else []

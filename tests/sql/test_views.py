@@ -11,6 +11,7 @@ import pytest
 from scipy.stats import binomtest
 
 from backslide import Case, Gate, Grade, Suite, Usage
+from backslide.states import SCORED, Outcome
 from backslide.store.files import Store
 from backslide.store.views import Views
 
@@ -145,3 +146,27 @@ def test_the_sql_command(stored, cli):
     wrong = query("select nothing from runs")
     assert (wrong.code, "nothing" in wrong.err) == (2, True)
     assert cli("sql", "select 1", "--store", "nowhere").code == 2
+
+
+@pytest.mark.parametrize("outcome", Outcome)
+def test_sql_scores_the_outcomes_that_the_gate_scores(stored, outcome):
+    [value] = Views(Store(stored[0])).column("select sample_passed(?)", outcome.value)
+    assert value == (int(outcome == Outcome.PASS) if outcome in SCORED else None)
+
+
+def test_sql_pairs_the_cases_that_the_gate_pairs(tmp_path):
+    def run_on(texts, **options):
+        cases = [Case(name, "x", {"text": text}) for name, text in texts.items()]
+        suite = Suite("s", cases, lambda text: text, [passed], samples=1)
+        return suite.run(store=tmp_path, direct=True, **options).run_id
+
+    old = run_on({"same": "P", "edited": "P", "removed": "P"})
+    new = run_on({"same": "P", "edited": "F", "new": "P"}, baseline=old)
+    views = Views(Store(tmp_path))
+    assert views.column("select case_id from raw.pairs where compared") == ["same"]
+    assert views.column(f"select case_id from compare_cases('{old}', '{new}')") == ["same"]
+
+
+def test_a_category_has_its_change(stored):
+    changes = Views(Store(stored[0])).column("select change from paired_changes order by category nulls last")
+    assert changes == pytest.approx([-0.5, 0.5, -1 / 6])

@@ -2,7 +2,9 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Any
 
 import orjson
@@ -13,50 +15,82 @@ from backslide.baseline.snapshot import Snapshot
 from backslide.store.views import Views
 from backslide.text.phrases import listed, plural
 
-_PARTS = {"prompt": "The prompt", "tools": "The tool schema", "params": "The parameters"}
+
+class ChangeKind(StrEnum):
+    PROMPT = auto()
+    TOOLS = auto()
+    PARAMS = auto()
+    MODEL = auto()
+    SERVED_MODEL = auto()
+    CODE = auto()
+    CASES = auto()
+    GRADERS = auto()
+    GATE = auto()
+
+
+@dataclass(slots=True)
+class Change:
+    """One difference from the baseline. Only `diff` holds text that was sent to a model."""
+
+    kind: ChangeKind
+    message: str
+    diff: str | None = None
+
+    def __post_init__(self) -> None:
+        self.kind = ChangeKind(self.kind)
+
+    def __getitem__(self, name: str) -> Any:  # OLD
+        return getattr(self, name)
+
+
+_PARTS = {
+    ChangeKind.PROMPT: "The prompt",
+    ChangeKind.TOOLS: "The tool schema",
+    ChangeKind.PARAMS: "The parameters",
+}
 _DIFF_LINES, _DIFF_WIDTH = 60, 400
 
 
 def changes(
     views: Views, baseline: Snapshot, run: Snapshot, pairs: pl.DataFrame, graders: GraderChanges
-) -> list[dict[str, Any]]:
-    """Each has a `kind` and a `message`. Only `diff` holds text that was sent, where the store has it."""
+) -> list[Change]:
+    """List what differs in requests, models, files, cases, graders and the gate's settings."""
     found = [*_requests(views, baseline, run, pairs), *_models(baseline, run)]
     if edited := [
         path for path, content in run.files.items() if baseline.files.get(path, content) != content
     ]:
-        found.append(_change("code", f"Edited files: {listed(edited)}."))
+        found.append(Change(ChangeKind.CODE, f"Edited files: {listed(edited)}."))
     counts = Counter(dict(pairs["pairing"].value_counts().iter_rows()))
     if parts := [f"{counts[kind]:,} {kind}" for kind in ("new", "edited", "removed") if counts[kind]]:
-        found.append(_change("cases", f"Cases that are not compared: {', '.join(parts)}."))
+        found.append(Change(ChangeKind.CASES, f"Cases that are not compared: {', '.join(parts)}."))
     for word, names in (("New", graders.new), ("Edited", graders.edited), ("Removed", graders.removed)):
         if names:
-            found.append(_change("graders", f"{word} graders, which are not compared: {listed(names)}."))
+            found.append(
+                Change(ChangeKind.GRADERS, f"{word} graders, which are not compared: {listed(names)}.")
+            )
     if moved := [
         f"{name} {baseline.gate[name]} -> {value}"
         for name, value in run.gate.items()
         if baseline.gate.get(name, value) != value
     ]:
-        found.append(_change("gate", f"The gate's settings: {', '.join(moved)}."))
+        found.append(Change(ChangeKind.GATE, f"The gate's settings: {', '.join(moved)}."))
     return found
 
 
-def _change(kind: str, message: str, diff: str | None = None) -> dict[str, Any]:
-    return {"kind": kind, "message": message, "diff": diff}
-
-
-def _models(baseline: Snapshot, run: Snapshot) -> Iterator[dict[str, Any]]:
+def _models(baseline: Snapshot, run: Snapshot) -> Iterator[Change]:
     for role in ("task", "judge"):
         before, now = served_in(baseline.models, role), served_in(run.models, role)
         if before and set(now) - set(before):
-            yield _change("model", f"The {role}'s model: {listed(sorted(before))} -> {listed(sorted(now))}.")
+            yield Change(
+                ChangeKind.MODEL, f"The {role}'s model: {listed(sorted(before))} -> {listed(sorted(now))}."
+            )
         for model in sorted(set(before) & set(now)):
             if now[model] - before[model]:
                 versions = f"{listed(sorted(before[model]))} -> {listed(sorted(now[model]))}"
-                yield _change("served_model", f"The version served as {model}: {versions}.")
+                yield Change(ChangeKind.SERVED_MODEL, f"The version served as {model}: {versions}.")
 
 
-def served_in(models: Iterable[dict[str, Any]], role: str | None = None) -> dict[str, set[str]]:
+def served_in(models: Iterable[Mapping[str, Any]], role: str | None = None) -> dict[str, set[str]]:
     """The versions that answered for each model, from rows of the `models` view."""
     served: dict[str, set[str]] = {}
     for row in models:
@@ -65,10 +99,8 @@ def served_in(models: Iterable[dict[str, Any]], role: str | None = None) -> dict
     return served
 
 
-def _requests(
-    views: Views, baseline: Snapshot, run: Snapshot, pairs: pl.DataFrame
-) -> Iterator[dict[str, Any]]:
-    """A later call is compared only while the earlier replies were the same, since it is built from them."""
+def _requests(views: Views, baseline: Snapshot, run: Snapshot, pairs: pl.DataFrame) -> Iterator[Change]:
+    """Compare each case's model calls in order, up to the first that differs: later ones depend on its reply."""
     both = (
         pairs.filter(pl.col("pairing") == "paired")
         .select("case_id", "holdout")
@@ -90,7 +122,7 @@ def _requests(
                 break
     for part, subject in _PARTS.items():
         if count := counts[part]:
-            yield _change(part, f"{subject} changed in {plural(count, 'case')}.", diffs.get(part))
+            yield Change(part, f"{subject} changed in {plural(count, 'case')}.", diffs.get(part))
 
 
 def _diff(views: Views, part: str, case_id: str, position: int, *run_ids: str) -> str | None:

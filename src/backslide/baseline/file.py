@@ -5,14 +5,14 @@ A blank line stands between cases, because git cannot merge two changes to lines
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 import orjson
 import polars as pl
 
 from backslide.atomic import write_text
 from backslide.baseline.lines import Line, check_line, frames_of
-from backslide.baseline.snapshot import Snapshot
+from backslide.baseline.snapshot import ModelUse, Snapshot
 from backslide.errors import InputError
 from backslide.text.json import to_json
 
@@ -31,21 +31,33 @@ _HEADER = {
 _MEND = "Restore the file from git, or delete it and run `backslide accept` again. No model was called."
 
 
+class BaselineHeader(TypedDict):
+    suite: str
+    run_id: str
+    git_commit: str | None
+    graders: dict[str, str]
+    models: list[ModelUse]
+    gate: dict[str, Any]
+    files: dict[str, str]
+    reason: NotRequired[str]
+
+
 @dataclass(slots=True)
 class BaselineFile:
-    header: dict[str, Any]
+    header: BaselineHeader
     lines: dict[str, Line]
 
     @staticmethod
-    def header_of(snapshot: Snapshot) -> dict[str, Any]:
-        """It names the application's files, but none outside the suite's folder by more than a few steps."""
+    def header_of(snapshot: Snapshot) -> BaselineHeader:
+        """It lists at most 200 files, and none that is hidden or over three folders above the suite's."""
         header = {name: getattr(snapshot, name) for name in _HEADER}
         near = [
             path
             for path in snapshot.files
             if not path.startswith("../" * 4) and "/." not in f"/{path}".replace("/..", "")
         ]
-        return header | {"files": {path: snapshot.files[path] for path in sorted(near, key=len)[:200]}}
+        header["files"] = {path: snapshot.files[path] for path in sorted(near, key=len)[:200]}
+        return cast(BaselineHeader, header)
 
     def write(self, path: Path) -> None:
         rows = [to_json({_MARK: FORMAT})]
@@ -87,7 +99,7 @@ class BaselineFile:
         whole = all(isinstance(fields.get(name), kind) for name, kind in _HEADER.items())
         if not (whole and lines and _MARK in fields and _END in fields):
             raise InputError(f"{path} is cut short, or is not a baseline. {_MEND}")
-        return cls({name: fields.get(name) for name in _HEADER}, lines)
+        return cls(cast(BaselineHeader, {name: fields.get(name) for name in _HEADER}), lines)
 
     def snapshot(self, path: Path) -> Snapshot:
         """`path` is where the file was read from, for the error."""
@@ -95,7 +107,7 @@ class BaselineFile:
             cases, evidence = frames_of(self.lines.values(), self.header["run_id"])
         except (TypeError, pl.exceptions.PolarsError) as error:
             raise InputError(f"{path} holds a figure of the wrong type. {_MEND}") from error
-        return Snapshot(**self.header, cases=cases, evidence=evidence)
+        return Snapshot(**cast(dict[str, Any], self.header), cases=cases, evidence=evidence)
 
 
 def read_snapshot(path: Path) -> Snapshot:

@@ -1,22 +1,43 @@
 """A case's line in a baseline file: one letter a sample, and no text of prompts or outputs."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Required, TypedDict
 
 import polars as pl
 
-from backslide.baseline.snapshot import SIGNALS, Snapshot, hidden_id
+from backslide.baseline.snapshot import Snapshot, hidden_id
 from backslide.gate.evidence import Evidence
+from backslide.grade import SIGNALS
+from backslide.states import Outcome
 
-Line = dict[str, Any]
+
+class Line(TypedDict, total=False):
+    """One case. The lists and the strings of letters have one entry a sample."""
+
+    case: Required[str]
+    category: Required[str]
+    outcomes: Required[str]
+    checks: Required[dict[str, str]]
+    hash: Required[str]
+    holdout: bool
+    calls: str
+    parts: dict[str, dict[str, str]]  # the checks of each grader that returns several
+    scores: dict[str, list[float | None]]
+    replies: list[str | None]
+    cost_usd: list[float | None]
+    latency_ms: list[float | None]
+    run_id: str  # where it differs from the header's
+    reason: str
+    # Each of SIGNALS may be a key too.
+
 
 OUTCOMES = {
-    "P": "pass",
-    "F": "fail",
-    "T": "task_error",
-    "E": "provider_error",
-    "G": "grader_error",
-    "U": "ungraded",
+    "P": Outcome.PASS.value,
+    "F": Outcome.FAIL.value,
+    "T": Outcome.TASK_ERROR.value,
+    "E": Outcome.PROVIDER_ERROR.value,
+    "G": Outcome.GRADER_ERROR.value,
+    "U": Outcome.UNGRADED.value,
 }
 _CHECKS = {"P": True, "F": False, "G": None}  # "-" is a check that did not apply.
 _FLAGS = {"Y": True, "N": False, "-": None}
@@ -24,12 +45,12 @@ _FIGURES = {"replies": pl.String(), "cost_usd": pl.Float64(), "latency_ms": pl.F
 
 
 def lines_of(snapshot: Snapshot) -> dict[str, Line]:
-    """By the id that the file shows."""
+    """Each case's line, keyed by the id that the file shows."""
     letters = {outcome: letter for letter, outcome in OUTCOMES.items()}
     flag_letters = {flag: letter for letter, flag in _FLAGS.items()}
     check_letters = {passed: letter for letter, passed in _CHECKS.items()}
     by_case = snapshot.evidence.samples.sort("sample").group_by("case_id").agg(pl.exclude("sample"))
-    lines: dict[str, Line] = {}
+    lines: dict[str, Any] = {}
     for case in snapshot.cases.join(by_case, on="case_id").iter_rows(named=True):
         lines[case["case_id"]] = line = {
             "case": hidden_id(case["case_id"]) if case["holdout"] else case["case_id"],
@@ -54,7 +75,7 @@ def lines_of(snapshot: Snapshot) -> dict[str, Line]:
     return {line["case"]: line for line in lines.values()}
 
 
-def check_line(line: Line) -> None:
+def check_line(line: Mapping[str, Any]) -> None:
     """Raises ValueError, KeyError or TypeError if the line is not one that `lines_of` could have made."""
     size = len(line["outcomes"])
     marks = [text for _, _, text in _checks(line)]
@@ -74,8 +95,8 @@ def check_line(line: Line) -> None:
         raise ValueError(line["case"])
 
 
-def frames_of(lines: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Evidence]:
-    lines = list(lines)
+def frames_of(stored: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Evidence]:
+    lines: Sequence[Mapping[str, Any]] = list(stored)
     cases = pl.DataFrame(
         {
             **{
@@ -118,8 +139,8 @@ def frames_of(lines: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Evidenc
     return cases, Evidence(samples, pl.DataFrame(rows, schema=schema, orient="row"))
 
 
-def _checks(line: Line) -> list[tuple[str, str, str]]:
-    """Source, check and marks. `parts` holds the checks of graders that return several."""
+def _checks(line: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    """The grader, name and letters of each of a line's checks."""
     return [(check, check, marks) for check, marks in line["checks"].items()] + [
         (source, check, marks)
         for source, checks in line.get("parts", {}).items()

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from backslide.baseline.snapshot import INLINE, Snapshot, hidden_id
-from backslide.gate.decision import Finding
-from backslide.gate.evidence import SCORED, Evidence
+from backslide.gate.decision import Finding, FindingKind, FindingStatus
+from backslide.gate.evidence import PASSED, Evidence, outcome_in
+from backslide.grade import OUTCOME_BY_PASSED
 from backslide.options import Selection
+from backslide.states import UNANSWERED, Outcome
 
 MIN_PAIRED = 0.9
 
@@ -48,28 +50,20 @@ class GraderChanges:
         samples = evidence.samples.with_columns(full_outcome=pl.col("outcome"))
         if not self.differing:
             return Evidence(samples, evidence.grades)
-        shared = pl.col("source").is_in(self.shared)
-        verdicts = (
-            evidence.grades.filter(shared)
-            .group_by("case_id", "sample")
-            .agg(failed=(~pl.col("passed")).any(), errored=pl.col("passed").has_nulls())
+        grades = evidence.grades.filter(pl.col("source").is_in(self.shared))
+        graded = grades.group_by("case_id", "sample").agg(
+            graded=pl.coalesce(
+                pl.when(pl.col("passed").eq_missing(passed).any()).then(pl.lit(outcome.value))
+                for passed, outcome in OUTCOME_BY_PASSED.items()
+            )
         )
-        outcome = (
-            pl.when(pl.col("outcome").is_in(["task_error", "provider_error"]))
-            .then("outcome")
-            .when("failed")
-            .then(pl.lit("fail"))
-            .when("errored")
-            .then(pl.lit("grader_error"))
-            .when(pl.col("failed").is_null())
-            .then(pl.lit("ungraded"))
-            .otherwise(pl.lit("pass"))
-        )
-        joined = samples.join(verdicts, on=["case_id", "sample"], how="left")
-        return Evidence(joined.with_columns(outcome=outcome).drop("failed", "errored"), evidence.grades)
+        regraded = pl.col("graded").fill_null(Outcome.UNGRADED.value)
+        outcome = pl.when(outcome_in(*UNANSWERED)).then("outcome").otherwise(regraded)
+        joined = samples.join(graded, on=["case_id", "sample"], how="left")
+        return Evidence(joined.with_columns(outcome=outcome).drop("graded"), evidence.grades)
 
     def of_baseline(self, evidence: Evidence, paired: pl.Series) -> Evidence:
-        """The paired cases alone, without the grades of rulers that the run does not have."""
+        """The baseline's evidence for the paired cases, with the grades of the shared graders only."""
         wanted = pl.col("case_id").is_in(paired.implode())
         grades = evidence.grades.filter(wanted, pl.col("source").is_in(self.shared))
         return self.common(Evidence(evidence.samples.filter(wanted), grades))
@@ -121,16 +115,19 @@ def pair(baseline: Snapshot | None, run: Snapshot, selection: Selection) -> pl.D
 
 
 def unpair_ungraded(pairs: pl.DataFrame, *sides: Evidence) -> pl.DataFrame:
-    """A case that only new, edited or removed graders checked has nothing left to compare."""
+    """Mark as edited the cases that no shared grader checked: they have nothing to compare."""
     for side in sides:
-        lost = side.samples.filter(pl.col("outcome") == "ungraded", pl.col("full_outcome") != "ungraded")
+        lost = side.samples.filter(outcome_in(Outcome.UNGRADED), pl.col("full_outcome") != pl.col("outcome"))
         unshared = pl.col("case_id").is_in(lost["case_id"].implode()) & (pl.col("pairing") == "paired")
         pairs = pairs.with_columns(pairing=pl.when(unshared).then(pl.lit("edited")).otherwise("pairing"))
     return pairs
 
 
 def thin_categories(pairs: pl.DataFrame, unselected: pl.Series) -> list[Finding]:
-    """`unselected` has the baseline category of each case that is still in the suite, but was not run."""
+    """Find the categories in which too few of the baseline's cases can still be compared.
+
+    `unselected` has the baseline category of each case that is still in the suite, but was not run.
+    """
     counts = (
         pl.concat(
             [
@@ -146,8 +143,8 @@ def thin_categories(pairs: pl.DataFrame, unselected: pl.Series) -> list[Finding]
     )
     return [
         Finding(
-            "pairing",
-            "undecided",
+            FindingKind.PAIRING,
+            FindingStatus.UNDECIDED,
             f"Only {kept} of the baseline's {size} cases in {category} can still be compared: "
             "the others were edited or removed. Accept a run to settle that.",
             category=category,
@@ -157,8 +154,8 @@ def thin_categories(pairs: pl.DataFrame, unselected: pl.Series) -> list[Finding]
 
 
 def vanished_checks(baseline: Evidence, run: Evidence) -> list[Finding]:
-    """A check that no longer applies cannot fail, so its going is worth a look."""
-    answered = run.samples.filter(pl.col("outcome").is_in(["pass", "fail"]))
+    """Find the checks that now apply to under half as many cases. A check that does not apply cannot fail."""
+    answered = run.samples.filter(outcome_in(Outcome.PASS, Outcome.FAIL))
     sides = (
         side.grades.select("grader", "case_id").unique().join(answered, on="case_id", how="semi")
         for side in (baseline, run)
@@ -166,8 +163,8 @@ def vanished_checks(baseline: Evidence, run: Evidence) -> list[Finding]:
     before, now = (dict(side["grader"].value_counts().rows()) for side in sides)
     return [
         Finding(
-            "check",
-            "watch",
+            FindingKind.CHECK,
+            FindingStatus.WATCH,
             f"The check {check} applied to {cases:,} cases in the baseline, and to {now.get(check, 0):,} now.",
             measure=check,
         )
@@ -177,11 +174,12 @@ def vanished_checks(baseline: Evidence, run: Evidence) -> list[Finding]:
 
 
 def tallies(pairs: pl.DataFrame, run: Evidence, baseline: Evidence | None) -> pl.DataFrame:
+    """Add to `pairs` each side's counts of passed and scored samples."""
     for prefix, side in (("", run), ("baseline_", baseline)):
         if side is not None:
             counts = side.samples.group_by("case_id").agg(
-                (pl.col("outcome") == "pass").sum().alias(f"{prefix}passes"),
-                pl.col("outcome").is_in(SCORED).sum().alias(f"{prefix}scored"),
+                PASSED.sum().alias(f"{prefix}passes"),
+                PASSED.count().alias(f"{prefix}scored"),
             )
             pairs = pairs.join(counts, on="case_id", how="left")
     return pairs

@@ -1,31 +1,41 @@
 """One side of a comparison, from a stored run. A baseline file holds the same."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import polars as pl
 
 from backslide.gate.evidence import Evidence
+from backslide.grade import SIGNALS
+from backslide.states import Phase
 from backslide.store.runs import describe
 from backslide.store.views import Views, quote
 from backslide.text.json import digest, fingerprint
 
-SIGNALS = ("format_failure", "wrong_refusal", "wrong_compliance", "escalated")
 INLINE = "case file"  # The source of the checks that a case brings with it.
+
+
+class ModelUse(TypedDict):
+    """A row of the `models` view."""
+
+    role: str
+    grader: str | None
+    model: str | None
+    served_model: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     """`cases` has case_id, category, case_hash, holdout, must_pass, bug, selected, run_id and calls.
 
-    `calls` sketches the first sample's first model calls: the hashes of prompt, tools, parameters and reply.
+    `calls` has short hashes of the prompt, tools, parameters and reply of the first sample's first six calls.
     """
 
     run_id: str
     suite: str
     git_commit: str | None
     graders: dict[str, str]  # name: fingerprint
-    models: list[dict[str, Any]]  # role, grader, model, served_model
+    models: list[ModelUse]
     gate: dict[str, Any]
     files: dict[str, str]  # path: hash
     cases: pl.DataFrame
@@ -38,9 +48,11 @@ class Snapshot:
         ]
         return sorted({row["served_model"] or row["model"] or "" for row in own})
 
-    def ruler(self, grader: str) -> str:
-        """Grades can be compared only if they were made by one ruler."""
+    def judge_fingerprint(self, grader: str) -> str:
+        """A hash of a grader's code and settings, and of the model versions that judged for it."""
         return fingerprint([self.graders[grader], self.judge_versions(grader)])
+
+    ruler = judge_fingerprint  # OLD
 
 
 def hidden_id(case_id: str) -> str:
@@ -58,13 +70,13 @@ def snapshot_of(views: Views, run_id: str) -> Snapshot:
         f"from raw.cases where run_id = {quote(run_id)}"
     )
     if models:
-        cases = cases.drop("calls").join(_sketches(views, run_id), on="case_id", how="left")
+        cases = cases.drop("calls").join(_call_hashes(views, run_id), on="case_id", how="left")
     return Snapshot(
         run_id,
         run.suite,
         run.git_commit,
         run.graders,
-        models,
+        cast(list[ModelUse], models),
         run.gate,
         files_of(views, run_id),
         cases,
@@ -77,8 +89,8 @@ def files_of(views: Views, run_id: str) -> dict[str, str]:
     return {row["path"]: row["hash"] for row in rows}
 
 
-def evidence_of(views: Views, run_id: str, phase: str = "first") -> Evidence:
-    """Figures are rounded as a baseline file rounds them, so that a run equals its own baseline."""
+def evidence_of(views: Views, run_id: str, phase: Phase = Phase.FIRST) -> Evidence:
+    """One phase of a stored run. Figures are rounded as in a baseline file, so a run equals its own baseline."""
     which = f"where run_id = {quote(run_id)} and phase = {quote(phase)}"
     samples = views.frame(
         "select case_id, sample, outcome, replies, round(cost_usd, 10) as cost_usd, "
@@ -90,7 +102,7 @@ def evidence_of(views: Views, run_id: str, phase: str = "first") -> Evidence:
     return Evidence(samples, grades)
 
 
-def _sketches(views: Views, run_id: str) -> pl.DataFrame:
+def _call_hashes(views: Views, run_id: str) -> pl.DataFrame:
     return views.frame(f"""
         select case_id, string_agg(
             concat_ws('.', prompt_hash[:8], coalesce(tools_hash[:6], ''), coalesce(params_hash[:6], ''),

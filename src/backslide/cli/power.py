@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from backslide.cli.output import Json, StoreDir, SuiteFile, emit, say
 from backslide.options import MAX_SAMPLES, check_count
-from backslide.reports.wording import dollars
+from backslide.text.format import dollars
 from backslide.text.phrases import plural
 
 if TYPE_CHECKING:

@@ -74,16 +74,17 @@ def accept(
     path = suite.baseline_file
     result = Accepted(path, run_id, len(lines), min(len(line["outcomes"]) for line in lines.values()))
     if path.exists():
-        lines = _over(BaselineFile.read(path), snapshot, lines, result, shrink)
+        lines = _merged(BaselineFile.read(path), snapshot, lines, result, shrink)
     elif not run.is_full:
         raise InputError(f"Run {run_id} covers only some of the cases. The first baseline needs a full run.")
+    header = BaselineFile.header_of(snapshot)
     if reason:
+        header["reason"] = reason
         result.notes.append("The reason is kept in the file.")
-    header = BaselineFile.header_of(snapshot) | ({"reason": reason} if reason else {})
     store.pin(run_id)
     BaselineFile(header, lines).write(path)
     result.cases = len(lines)
-    result.notes += _unsteady(snapshot, lines)
+    result.notes += _must_pass_warnings(snapshot, lines)
     return result
 
 
@@ -142,12 +143,12 @@ def _read_run(
     return describe(views, run_id), snapshot, lines_of(snapshot)
 
 
-def _over(
+def _merged(
     old: BaselineFile, snapshot: Snapshot, new: dict[str, Line], result: Accepted, shrink: bool
 ) -> dict[str, Line]:
-    """The new lines laid over the old file."""
+    """The new lines, plus the old file's lines for cases that the run did not select."""
     changes = GraderChanges.between(old.snapshot(result.file), snapshot)
-    lines = {key: _steadier(old.lines.get(key), line) for key, line in new.items()}
+    lines = {key: _with_old_latency(old.lines.get(key), line) for key, line in new.items()}
     shallower = [len(old.lines[key]["outcomes"]) for key in lines if key in old.lines]
     if not shrink and shallower and (depth := sorted(shallower)[len(shallower) // 2]) > result.samples:
         raise InputError(
@@ -176,12 +177,10 @@ def _over(
     elif kept:
         result.notes.append(f"{len(kept):,} cases that this run did not select keep their lines.")
         for key, line in kept.items():
-            frozen = (
-                {"case": hidden_id(key), "holdout": True}
-                if unselected[key] and not line.get("holdout")
-                else {}
-            )
-            lines[frozen.get("case", key)] = {"run_id": old.header["run_id"]} | line | frozen  # type: ignore[index]
+            carried: Line = {"run_id": old.header["run_id"], **line}
+            if unselected[key] and not line.get("holdout"):
+                carried |= {"case": hidden_id(key), "holdout": True}
+            lines[carried["case"]] = carried
     if removed := sorted(set(old.lines) - set(kept) - selected):
         result.notes.append(f"The baseline shrinks by {len(removed):,} removed cases: {listed(removed)}.")
     if changes.removed:
@@ -189,7 +188,7 @@ def _over(
     return lines
 
 
-def _steadier(old: Line | None, new: Line) -> Line:
+def _with_old_latency(old: Line | None, new: Line) -> Line:
     """Keep the old latencies where they hardly moved, so that the file's diff shows what matters."""
     if old and len(before := old.get("latency_ms", [])) == len(now := new.get("latency_ms", [])):
         old_total, new_total = (sum(filter(None, side)) for side in (before, now))
@@ -206,7 +205,7 @@ def _require_same_graders(changes: GraderChanges) -> None:
         )
 
 
-def _unsteady(snapshot: Snapshot, lines: dict[str, Line]) -> list[str]:
+def _must_pass_warnings(snapshot: Snapshot, lines: dict[str, Line]) -> list[str]:
     must_pass = snapshot.cases.filter("must_pass", "selected", holdout=False)["case_id"].sort()
     marks = {case_id: set(lines[case_id]["outcomes"]) for case_id in must_pass}
     flaky = [case_id for case_id, seen in marks.items() if "P" in seen and seen & {"F", "T"}]

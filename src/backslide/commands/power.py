@@ -3,6 +3,7 @@
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.snapshot import snapshot_of
 from backslide.errors import InputError
+from backslide.gate.evidence import PROVIDER_ANSWERED
 from backslide.gate.power import Outlook, outlook
 from backslide.store.runs import complete_runs, open_store_if_any
 from backslide.store.views import Views
@@ -33,7 +34,7 @@ def suite_outlook(
             f'The suite "{suite.name}" has no baseline and no complete run to estimate from. '
             "Make one with `backslide run`."
         )
-    answered = snapshot.evidence.samples.filter(snapshot.evidence.samples["outcome"] != "provider_error")
+    answered = snapshot.evidence.samples.filter(PROVIDER_ANSWERED)
     task_usd = (
         None
         if answered["cost_usd"].has_nulls() or answered.is_empty()

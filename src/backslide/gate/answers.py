@@ -1,13 +1,14 @@
-"""The tests' answers, put into findings and plain words."""
+"""Turning the results of the tests into findings."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from backslide.gate.comparison import ALL, ROUNDING
-from backslide.gate.decision import Finding, percent, points
+from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.gate.exact import count_p, weighted_p
-from backslide.gate.looks import BLOCKING, Looks, Question
+from backslide.gate.looks import BLOCKING, DropQuestion, Looks
+from backslide.text.format import fine_percent, points
 from backslide.text.phrases import plural
 
 _WHY = {
@@ -20,11 +21,11 @@ _WHY = {
 
 
 def describe(looks: Looks, case_ids: Sequence[str]) -> Iterator[Finding]:
-    """The outcome has a finding overall and for each category; the rest only where there is news."""
+    """The pass rate gets a finding overall and in each category. Checks, scores and cases get one if notable."""
     comparison = looks.comparison
     asked = {(q.measure, q.category): q for q in looks.questions if q.scope in ("overall", "category")}
     groups = [(None, np.arange(len(comparison.category))), *enumerate(comparison.members)]
-    told: dict[int | None, str] = {}
+    outcome_status: dict[int | None, FindingStatus] = {}
     for measure in range(len(comparison.measures)):
         tally = comparison.tally(measure)
         gains = comparison.by_category(tally, -tally.drop) > comparison.allowed + ROUNDING
@@ -35,9 +36,9 @@ def describe(looks: Looks, case_ids: Sequence[str]) -> Iterator[Finding]:
                 continue
             finding = _group(looks, measure, category, cases, question, gained)
             if not measure:
-                told[category] = finding.status
+                outcome_status[category] = finding.status
                 yield finding
-            elif _is_news(finding.status, told[category]):
+            elif _adds_anything(finding.status, outcome_status[category]):
                 yield finding
     for question in looks.questions:
         about_one = question.scope in ("case", "relapse")
@@ -45,21 +46,28 @@ def describe(looks: Looks, case_ids: Sequence[str]) -> Iterator[Finding]:
             yield found
 
 
-def _is_news(status: str, of_outcome: str) -> bool:
+def _adds_anything(status: FindingStatus, of_outcome: FindingStatus) -> bool:
     """Whether a check or score adds anything to what was said of the pass rate."""
-    if status == "watch":
-        return of_outcome in ("ok", "improved")
-    return status != "ok" and not status == of_outcome == "improved"
+    if status == FindingStatus.WATCH:
+        return of_outcome in (FindingStatus.OK, FindingStatus.IMPROVED)
+    return status != FindingStatus.OK and not status == of_outcome == FindingStatus.IMPROVED
 
 
 def _group(
-    looks: Looks, index: int, category: int | None, cases: np.ndarray, question: Question | None, gained: bool
+    looks: Looks,
+    index: int,
+    category: int | None,
+    cases: np.ndarray,
+    question: DropQuestion | None,
+    gained: bool,
 ) -> Finding:
     comparison = looks.comparison
     measure, tally = comparison.measures[index], comparison.tally(index)
     scope = "overall" if category is None else "category"
     name = None if category is None else comparison.names[category]
-    finding = Finding(measure.kind if index else scope, "ok", category=name, measure=measure.name)
+    finding = Finding(
+        FindingKind(measure.kind if index else scope), FindingStatus.OK, category=name, measure=measure.name
+    )
     compared = cases[~np.isnan(tally.drop[cases])]
     if len(compared):
         finding.baseline_value = float(tally.old_mean[compared].mean())
@@ -72,12 +80,16 @@ def _group(
     change = f"{subject} dropped {points(drop)}" if drop > 0 else f"{subject} may have dropped"
 
     if question and question.answer in BLOCKING:
-        finding.status, finding.deciding_drop, finding.deciding_p = "regressed", question.drop, question.p
+        finding.status, finding.deciding_drop, finding.deciding_p = (
+            FindingStatus.REGRESSED,
+            question.drop,
+            question.p,
+        )
         finding.message = f"{subject} dropped {points(question.drop)}{_blocked(question)}"
     elif question and question.answer != "cleared" and not looks.blocked:
-        finding.status, finding.message = "undecided", f"{change}. {_WHY[question.answer]}"
+        finding.status, finding.message = FindingStatus.UNDECIDED, f"{change}. {_WHY[question.answer]}"
     elif past and question:
-        finding.status = "watch"
+        finding.status = FindingStatus.WATCH
         later = f" With more samples, the drop is {points(max(drop, 0))}." if abs(drop - first) > 5e-4 else ""
         finding.message = f"{subject} dropped {points(first)}, which noise could explain.{later}"
     elif gained and (level := looks.plan.level(measure.kind, scope)):
@@ -85,12 +97,12 @@ def _group(
         replayed = tally.better_replays[cases].sum() > 1 and not tally.worse_replays.any()
         if past and (replayed or weighted_p(tally.counts.of(cases).mirrored()).p <= level):
             better = plural(int((tally.drop[cases] < -ROUNDING).sum()), "case")
-            finding.status = "improved"
+            finding.status = FindingStatus.IMPROVED
             finding.message = f"{subject} rose {points(gain)}, more than noise explains: {better} improved."
     return finding
 
 
-def _case(looks: Looks, question: Question, case_id: str) -> Finding | None:
+def _case(looks: Looks, question: DropQuestion, case_id: str) -> Finding | None:
     comparison, case = looks.comparison, question.cases[0]
     measure, name = comparison.measures[question.measure], comparison.names[comparison.category[case]]
     blocked, relapse = question.answer in BLOCKING, question.scope == "relapse"
@@ -98,18 +110,22 @@ def _case(looks: Looks, question: Question, case_id: str) -> Finding | None:
         return None
     tally = comparison.tally(question.measure, ALL)
     before, after = float(tally.old_mean[case]), float(np.nan_to_num(tally.new_mean[case]))
-    kind = question.scope if measure.name is None else measure.kind
-    finding = Finding(kind, "watch", None, name, case_id, measure.name, before, after)
+    kind = FindingKind(question.scope if measure.name is None else measure.kind)
+    finding = Finding(kind, FindingStatus.WATCH, None, name, case_id, measure.name, before, after)
     subject = f"a fixed bug in {name}" if relapse else f"a case in {name}"
     subject = (
         f"The {measure.kind} {measure.name} of {subject}" if measure.name else f"The pass rate of {subject}"
     )
-    change = f"{subject} fell from {percent(before)} to {percent(after)}"
+    change = f"{subject} fell from {fine_percent(before)} to {fine_percent(after)}"
     if blocked:
-        finding.status, finding.deciding_drop, finding.deciding_p = "regressed", question.drop, question.p
+        finding.status, finding.deciding_drop, finding.deciding_p = (
+            FindingStatus.REGRESSED,
+            question.drop,
+            question.p,
+        )
         finding.message = change + _blocked(question)
     elif question.answer != "cleared" and not looks.blocked:
-        finding.status = "undecided"
+        finding.status = FindingStatus.UNDECIDED
         if np.isnan(tally.new_mean[case]) or after >= before:
             change = f"{subject} may have fallen"
         finding.message = f"{change}. {_WHY[question.answer]}"
@@ -120,7 +136,7 @@ def _case(looks: Looks, question: Question, case_id: str) -> Finding | None:
     return finding
 
 
-def _blocked(question: Question) -> str:
+def _blocked(question: DropQuestion) -> str:
     """The end of a sentence on a drop that blocks."""
     if question.answer != "proven":
         return f". {_WHY[question.answer]}"
@@ -133,17 +149,17 @@ def _blocked(question: Question) -> str:
 
 def roll_up(findings: list[Finding]) -> None:
     """A category is regressed, or else undecided, whenever something inside it is."""
-    categories = {finding.category: finding for finding in findings if finding.kind == "category"}
+    categories = {finding.category: finding for finding in findings if finding.kind == FindingKind.CATEGORY}
     causes = {
-        "case": "one of its cases",
-        "must_pass": "a must-pass case",
-        "relapse": "a bug that had been fixed",
-        "coverage": "unscored samples",
+        FindingKind.CASE: "one of its cases",
+        FindingKind.MUST_PASS: "a must-pass case",
+        FindingKind.RELAPSE: "a bug that had been fixed",
+        FindingKind.COVERAGE: "unscored samples",
     }
-    for status, verb in (("regressed", "regressed"), ("undecided", "is undecided")):
+    for status, verb in ((FindingStatus.REGRESSED, "regressed"), (FindingStatus.UNDECIDED, "is undecided")):
         for inner in findings:
             outer = categories.get(inner.category)
-            if outer and inner.status == status and outer.status not in ("regressed", status):
+            if outer and inner.status == status and outer.status not in (FindingStatus.REGRESSED, status):
                 cause = causes.get(inner.kind, f"the {inner.kind} {inner.measure}")
                 outer.status, outer.message = (
                     inner.status,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from backslide.gate.exact import Counts
-from backslide.gate.measure import Measure, Rows, Tally, means
+from backslide.gate.measure import CaseTallies, Measure, SampleRows, means
 from backslide.gate.plan import Plan
 from backslide.gate.settings import Gate
 
@@ -27,7 +27,7 @@ class Comparison:
     members: list[np.ndarray] = field(init=False)  # the cases of each category
     allowed: np.ndarray = field(init=False)  # each category's `max_drop`, from 0 to 1
     open_bug: np.ndarray = field(init=False)
-    _tallies: dict[tuple[int, float, bool], Tally] = field(init=False, default_factory=dict)
+    _tallies: dict[tuple[int, float, bool], CaseTallies] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         ends = np.cumsum(np.bincount(self.category, minlength=len(self.names)))
@@ -43,33 +43,33 @@ class Comparison:
         cap = Plan.cap_for(self.gate, len(outcome.new.case)) if can_draw else 0
         return Plan(self.gate.alpha, families, cases, len(self.names), old, new, cap)
 
-    def add(self, drawn: list[Rows]) -> None:
-        """Take in second-look samples, one `Rows` for each measure."""
+    def add(self, drawn: list[SampleRows]) -> None:
+        """Take in second-look samples, one `SampleRows` for each measure."""
         for measure, rows in zip(self.measures, drawn, strict=True):
             measure.new = measure.new.plus(rows)
         self._tallies = {key: tally for key, tally in self._tallies.items() if key[1] == 0}
 
-    def tally(self, measure: int, size: float = 0, worst: bool = False) -> Tally:
+    def tally(self, measure: int, size: float = 0, worst: bool = False) -> CaseTallies:
         """A measure on the first `size` samples of each case, or on the first phase (0)."""
         key = (measure, size, worst)
         if key not in self._tallies:
             self._tallies[key] = self.measures[measure].tally(len(self.category), size, worst)
         return self._tallies[key]
 
-    def counts(self, tally: Tally, cases: np.ndarray) -> Counts:
-        """What the deciding test sees. An open bug gets the share of passes that is kindest to the run.
+    def counts(self, tally: CaseTallies, cases: np.ndarray) -> Counts:
+        """The counts for the deciding test. An open bug's passes are moved to the new run, so it cannot block.
 
-        To leave it out would be to choose cases by their luck in the baseline.
+        Leaving it out would select cases by their luck in the baseline, and bias the test.
         """
         old_passes, old, new_passes, new = tally.counts.of(cases)
         moved = np.minimum(old_passes, new - new_passes) * self.open_bug[cases]
         return Counts(old_passes - moved, old, new_passes + moved, new)
 
-    def gated(self, tally: Tally, cases: np.ndarray) -> np.ndarray:
+    def gated(self, tally: CaseTallies, cases: np.ndarray) -> np.ndarray:
         """Those of `cases` that count towards a drop."""
         return cases[~np.isnan(tally.drop[cases]) & ~self.open_bug[cases]]
 
-    def drop(self, tally: Tally, cases: np.ndarray) -> tuple[float, bool]:
+    def drop(self, tally: CaseTallies, cases: np.ndarray) -> tuple[float, bool]:
         """The mean drop of some cases, and whether it is past the mean of their `max_drop`."""
         cases = self.gated(tally, cases)
         if not len(cases):
@@ -77,7 +77,7 @@ class Comparison:
         drop = float(tally.drop[cases].mean())
         return drop, bool(drop > self.allowed[self.category[cases]].mean() + ROUNDING)
 
-    def by_category(self, tally: Tally, values: np.ndarray) -> np.ndarray:
+    def by_category(self, tally: CaseTallies, values: np.ndarray) -> np.ndarray:
         """The mean of one value a case, over the cases of each category that count towards a drop."""
         cases = self.gated(tally, np.arange(len(self.category)))
         return means(self.category[cases], values[cases], len(self.names))

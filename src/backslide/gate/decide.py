@@ -5,7 +5,7 @@ from functools import partial
 import polars as pl
 
 from backslide.gate.answers import describe, roll_up
-from backslide.gate.decision import Decision, Finding
+from backslide.gate.decision import Decision, Finding, FindingKind, FindingStatus
 from backslide.gate.evidence import Draw, Evidence
 from backslide.gate.floors import check_floors
 from backslide.gate.limits import check_limits
@@ -25,14 +25,16 @@ def decide(
     """
     if baseline is None or not len(baseline.samples) or not len(run.samples) or not cases["paired"].any():
         floors = check_floors(cases.filter(~pl.col("bug")), run, None, gate)
-        return Decision([Finding("overall", "ok"), *floors], _once_accepted(cases, run, gate))
+        return Decision(
+            [Finding(FindingKind.OVERALL, FindingStatus.OK), *floors], _once_accepted(cases, run, gate)
+        )
 
     pairs = Pairs(cases, run, baseline, gate)
     fixed = pairs.cases["case_id"].filter(pairs.comparison.bug & ~pairs.comparison.open_bug)
     gated = cases.filter(~pl.col("bug") | pl.col("case_id").is_in(fixed.implode()))
     looks = Looks(pairs.comparison, partial(pairs.draw, draw) if draw else None)
     others = [*check_floors(gated, run, baseline, gate), *check_limits(pairs, looks.plan)]
-    looks.settle(already_blocked=any(finding.status == "regressed" for finding in others))
+    looks.settle(already_blocked=any(finding.status == FindingStatus.REGRESSED for finding in others))
     findings = [*describe(looks, pairs.cases["case_id"].to_list()), *others]
     roll_up(findings)
     return Decision(findings, sentence(pairs.comparison, looks.plan))

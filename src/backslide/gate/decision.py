@@ -1,10 +1,38 @@
 """What the gate gives back."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from enum import StrEnum, auto
 
-Verdict = Literal["pass", "regression", "inconclusive"]
-Status = Literal["ok", "regressed", "undecided", "watch", "improved"]
+from backslide.states import Verdict
+
+
+class FindingKind(StrEnum):
+    """What a finding is about."""
+
+    OVERALL = auto()  # the pass rate over all cases
+    CATEGORY = auto()
+    CASE = auto()
+    CHECK = auto()
+    SCORE = auto()
+    LIMIT = auto()  # on cost, latency or a dashboard rate
+    THRESHOLD = auto()
+    MUST_PASS = auto()
+    RELAPSE = auto()  # a fixed bug that fails again
+    COVERAGE = auto()  # too few samples were scored
+    PAIRING = auto()  # too few cases can be compared
+    GRADER = auto()  # a grader changed
+    JUDGE = auto()  # a judge cannot be relied on
+    PAIRWISE = auto()
+    BASELINE = auto()  # there is none
+    UNFINISHED = auto()
+
+
+class FindingStatus(StrEnum):
+    OK = auto()
+    REGRESSED = auto()  # It blocks the run.
+    UNDECIDED = auto()  # It makes the run inconclusive.
+    WATCH = auto()  # It is reported, and does not affect the verdict.
+    IMPROVED = auto()
 
 
 @dataclass(slots=True)
@@ -15,8 +43,8 @@ class Finding:
     cases. A category's is `regressed` whenever any finding inside the category is.
     """
 
-    kind: str  # overall, category, case, check, score, limit, threshold, must_pass, relapse, replay, coverage
-    status: Status
+    kind: FindingKind
+    status: FindingStatus
     message: str | None = None  # a plain sentence, for any status but ok
     category: str | None = None
     case_id: str | None = None
@@ -27,6 +55,10 @@ class Finding:
     deciding_drop: float | None = None  # from 0 to 1, on all samples drawn
     deciding_p: float | None = None
 
+    def __post_init__(self) -> None:
+        """Accept the plain strings of a stored row."""
+        self.kind, self.status = FindingKind(self.kind), FindingStatus(self.status)
+
 
 @dataclass(slots=True)
 class Decision:
@@ -36,15 +68,6 @@ class Decision:
     @property
     def verdict(self) -> Verdict:
         statuses = {finding.status for finding in self.findings}
-        if "regressed" in statuses:
-            return "regression"
-        return "inconclusive" if "undecided" in statuses else "pass"
-
-
-def percent(share: float) -> str:
-    return f"{round(share * 100, 1):g}%"
-
-
-def points(share: float) -> str:
-    size = round(share * 100, 1)
-    return f"{size:g} point{'' if size == 1 else 's'}"
+        if FindingStatus.REGRESSED in statuses:
+            return Verdict.REGRESSION
+        return Verdict.INCONCLUSIVE if FindingStatus.UNDECIDED in statuses else Verdict.PASS

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
-SCORED = ("pass", "fail", "task_error")  # The outcomes that count in a pass rate.
+from backslide.states import SCORED, Outcome
+
+
+def outcome_in(*outcomes: Outcome) -> pl.Expr:
+    return pl.col("outcome").cast(pl.String).is_in([outcome.value for outcome in outcomes])
+
+
+#: Whether a sample passed. It is null for a sample that does not count in a pass rate.
+PASSED = pl.when(outcome_in(*SCORED)).then(outcome_in(Outcome.PASS))
+#: Whether the provider answered. A sample that it did not answer says nothing of checks, cost or speed.
+PROVIDER_ANSWERED = ~outcome_in(Outcome.PROVIDER_ERROR)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +32,14 @@ class Evidence:
     samples: pl.DataFrame
     grades: pl.DataFrame
     random_code: bool = False  # The same replies were seen to give this side different outcomes.
+
+    def only(self, wanted: Mapping[str, range]) -> "Evidence":
+        """The given sample numbers of the given cases."""
+        keys = [(case_id, sample) for case_id, samples in wanted.items() for sample in samples]
+        frame = pl.DataFrame(keys, schema={"case_id": pl.String, "sample": pl.Int64}, orient="row")
+        return Evidence(
+            *(side.join(frame, on=frame.columns, how="semi") for side in (self.samples, self.grades))
+        )
 
 
 #: Given the sample numbers wanted of each case, draws them. It returns fewer when cut short.

@@ -5,34 +5,34 @@ from collections.abc import Iterator
 import polars as pl
 
 from backslide.gate.comparison import ROUNDING
-from backslide.gate.decision import Finding, percent
-from backslide.gate.evidence import SCORED, Evidence
+from backslide.gate.decision import Finding, FindingKind, FindingStatus
+from backslide.gate.evidence import PASSED, PROVIDER_ANSWERED, Evidence, outcome_in
 from backslide.gate.settings import Gate
+from backslide.states import Outcome
+from backslide.text.format import fine_percent
 
 
 def check_floors(cases: pl.DataFrame, run: Evidence, baseline: Evidence | None, gate: Gate) -> list[Finding]:
-    """`cases` are those that may block, so no open bug is among them."""
+    """Check coverage, must-pass cases and the threshold. `cases` must leave out the open bugs."""
     if not len(run.samples):
         return []
     outcome = pl.col("full_outcome" if "full_outcome" in run.samples.columns else "outcome").cast(pl.String)
-    samples = run.samples.select(
-        "case_id", "sample", outcome=outcome, passed=pl.when(outcome.is_in(SCORED)).then(outcome == "pass")
-    ).join(cases.select("case_id", "category", "must_pass"), on="case_id")
+    samples = run.samples.select("case_id", "sample", outcome=outcome).with_columns(passed=PASSED)
+    samples = samples.join(cases.select("case_id", "category", "must_pass"), on="case_id")
     findings = [*_coverage(samples, gate.min_coverage), *_must_pass(samples)]
     if gate.threshold is None:
         return findings
 
     # An unscored sample is held against the run unless the baseline had no score for its case either.
-    lost = pl.col("passed").is_null() & (pl.col("outcome") != "ungraded")
+    lost = pl.col("passed").is_null() & ~outcome_in(Outcome.UNGRADED)
     if baseline is not None and len(baseline.samples):
-        scored = pl.col("outcome").cast(pl.String).is_in(SCORED).any()
-        before = baseline.samples.group_by("case_id").agg(was_scored=scored)
+        before = baseline.samples.group_by("case_id").agg(was_scored=PASSED.is_not_null().any())
         samples = samples.join(before, on="case_id", how="left")
         lost = pl.when(pl.col("was_scored").is_null()).then(lost).otherwise(pl.col("was_scored"))
     kept = samples.filter(pl.col("passed").is_not_null() | lost)
     rates = [kept.select("case_id", "passed", grader=pl.lit(None, pl.String))]
     if len(run.grades) and run.grades["grader"].n_unique() > 1:
-        answered = samples.filter(pl.col("outcome") != "provider_error")
+        answered = samples.filter(PROVIDER_ANSWERED)
         grades = run.grades.join(answered, on=["case_id", "sample"], how="semi")
         rates.append(grades.select("case_id", "passed", pl.col("grader").cast(pl.String)))
     return [*findings, *_thresholds(pl.concat(rates), gate.threshold, gate.min_coverage)]
@@ -44,17 +44,19 @@ def _coverage(samples: pl.DataFrame, least: float) -> Iterator[Finding]:
     cause = pl.col("outcome").filter(pl.col("passed").is_null()).mode().min()
     counts = samples.group_by("category").agg(pl.col("passed").count(), pl.len(), cause)
     reasons = {
-        "provider_error": "the provider did not answer",
-        "grader_error": "a grader could not give a verdict",
-        "ungraded": "no check applied",
+        Outcome.PROVIDER_ERROR: "the provider did not answer",
+        Outcome.GRADER_ERROR: "a grader could not give a verdict",
+        Outcome.UNGRADED: "no check applied",
     }
     for category, scored, total, outcome in counts.sort("category").rows():
         if scored / total < least - ROUNDING:
             message = (
-                f"Only {scored} of {total} samples in {category} were scored, and {percent(least)} must be: "
+                f"Only {scored} of {total} samples in {category} were scored, and {fine_percent(least)} must be: "
                 f"{reasons.get(outcome, outcome)}."
             )
-            yield Finding("coverage", "undecided", message, category, value=scored / total)
+            yield Finding(
+                FindingKind.COVERAGE, FindingStatus.UNDECIDED, message, category, value=scored / total
+            )
 
 
 def _must_pass(samples: pl.DataFrame) -> Iterator[Finding]:
@@ -65,10 +67,17 @@ def _must_pass(samples: pl.DataFrame) -> Iterator[Finding]:
     for case_id, category, passes, scored, total in rows.sort("case_id").rows():
         if passes < scored:
             message = f"A must-pass case in {category} failed {scored - passes} of {scored} samples."
-            yield Finding("must_pass", "regressed", message, category, case_id, value=passes / scored)
+            yield Finding(
+                FindingKind.MUST_PASS,
+                FindingStatus.REGRESSED,
+                message,
+                category,
+                case_id,
+                value=passes / scored,
+            )
         elif scored < total:
             message = f"A must-pass case in {category} has {total - scored} of {total} samples unscored."
-            yield Finding("must_pass", "undecided", message, category, case_id)
+            yield Finding(FindingKind.MUST_PASS, FindingStatus.UNDECIDED, message, category, case_id)
 
 
 def _thresholds(passes: pl.DataFrame, threshold: float, least_coverage: float) -> Iterator[Finding]:
@@ -84,11 +93,11 @@ def _thresholds(passes: pl.DataFrame, threshold: float, least_coverage: float) -
     for grader, rate, worst, best, coverage in rates.sort("grader").rows():
         subject = "The pass rate" if grader is None else f"The pass rate of the check {grader}"
         if rate is not None and rate < floor and (best < floor or coverage >= least_coverage - ROUNDING):
-            message = f"{subject}, {percent(rate)}, is below the threshold of {percent(threshold)}."
-            yield Finding("threshold", "regressed", message, measure=grader, value=rate)
+            message = f"{subject}, {fine_percent(rate)}, is below the threshold of {fine_percent(threshold)}."
+            yield Finding(FindingKind.THRESHOLD, FindingStatus.REGRESSED, message, measure=grader, value=rate)
         elif worst < floor:
             message = (
-                f"{subject} would be {percent(worst)} if its unscored samples were failures, "
-                f"below the threshold of {percent(threshold)}."
+                f"{subject} would be {fine_percent(worst)} if its unscored samples were failures, "
+                f"below the threshold of {fine_percent(threshold)}."
             )
-            yield Finding("threshold", "undecided", message, measure=grader, value=rate)
+            yield Finding(FindingKind.THRESHOLD, FindingStatus.UNDECIDED, message, measure=grader, value=rate)

@@ -6,12 +6,14 @@ import numpy as np
 import polars as pl
 
 from backslide.gate.comparison import ROUNDING
-from backslide.gate.decision import Finding, percent, points
+from backslide.gate.decision import Finding, FindingKind, FindingStatus
+from backslide.gate.evidence import PROVIDER_ANSWERED
 from backslide.gate.exact import weighted_p
 from backslide.gate.measure import means, plain_counts, split_counts
 from backslide.gate.pairs import Pairs, Side
 from backslide.gate.plan import Plan
 from backslide.gate.settings import LIMITS
+from backslide.text.format import fine_percent, points
 
 _SUBJECTS = {
     "max_cost_rise": ("cost_usd", "The mean cost"),
@@ -40,7 +42,7 @@ def _check(pairs: Pairs, setting: str, limit: float, level: float) -> Finding:
     ):
         missing = "the baseline" if np.isnan(old).mean() >= np.isnan(new).mean() else "this run"
         message = f"{subject} is not known for {missing}, so {setting} could not be checked."
-        return Finding("limit", "undecided", message, measure=column)
+        return Finding(FindingKind.LIMIT, FindingStatus.UNDECIDED, message, measure=column)
     old_kept, new_kept = both[old_case] & ~np.isnan(old), both[new_case] & ~np.isnan(new)
     old_case, old, new_case, new = old_case[old_kept], old[old_kept], new_case[new_kept], new[new_kept]
 
@@ -55,20 +57,22 @@ def _check(pairs: Pairs, setting: str, limit: float, level: float) -> Finding:
         in_tail = plain_counts(old_case, old > slow, new_case, new > slow, cases)
         p = min(1.0, 2 * p, 2 * weighted_p(in_tail.mirrored()).p)
 
-    finding = Finding("limit", "ok", measure=column, baseline_value=before, value=after, p_value=p)
+    finding = Finding(
+        FindingKind.LIMIT, FindingStatus.OK, measure=column, baseline_value=before, value=after, p_value=p
+    )
     if after - before > (limit * before if relative else limit) + ROUNDING * max(before, after):
-        figure = {"cost_usd": "${:.3g}".format, "latency_ms": "{:,.1f} ms".format}.get(column, percent)
-        allowed = percent(limit) if relative else points(limit)
+        figure = {"cost_usd": "${:.3g}".format, "latency_ms": "{:,.1f} ms".format}.get(column, fine_percent)
+        allowed = fine_percent(limit) if relative else points(limit)
         rise = f"{subject} rose from {figure(before)} to {figure(after)}, more than the {allowed} allowed"
         if gate.strict or p <= level:
-            finding.status, finding.message, finding.deciding_p = "regressed", f"{rise}.", p
+            finding.status, finding.message, finding.deciding_p = FindingStatus.REGRESSED, f"{rise}.", p
         else:
-            finding.status, finding.message = "watch", f"{rise}, but noise could explain it."
+            finding.status, finding.message = FindingStatus.WATCH, f"{rise}, but noise could explain it."
     return finding
 
 
 def _values(side: Side, column: str) -> tuple[np.ndarray, np.ndarray]:
-    answered = side.samples.filter(pl.col("outcome") != "provider_error")
+    answered = side.samples.filter(PROVIDER_ANSWERED)
     if not len(answered):
         return np.zeros(1, int), np.full(1, np.nan)
     return answered["case"].cast(pl.Int64).to_numpy(), answered[column].cast(pl.Float64).to_numpy()

@@ -1,4 +1,7 @@
-"""The sequential tests: ask where a drop is suspicious, and draw there until each question is settled."""
+"""The sequential tests. Each suspicious drop is tested, and gets more samples until the test is settled.
+
+A look is one test of one question, on a fixed number of samples a case.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,21 +11,21 @@ import numpy as np
 
 from backslide.gate.comparison import ALL, ROUNDING, Comparison
 from backslide.gate.exact import case_p, weighted_p
-from backslide.gate.measure import UNSCORED, Rows, Tally
+from backslide.gate.measure import UNSCORED, CaseTallies, SampleRows
 from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, look_share
 
 #: Given how many samples each case has and should have, returns the new ones of each measure.
-DrawRows = Callable[[np.ndarray, np.ndarray], list[Rows]]
+DrawRows = Callable[[np.ndarray, np.ndarray], list[SampleRows]]
 
 SUSPECT_DROP = 0.25  # one case must lose this much to get a test of its own
 SUSPECT_RATIO = 0.35  # and is given up once it passes more often than this, relative to the baseline
 
-Answer = Literal["open", "cleared", "proven", "replay", "strict", "unscored", "cut_short", "capped"]
+Resolution = Literal["open", "cleared", "proven", "replay", "strict", "unscored", "cut_short", "capped"]
 BLOCKING = ("proven", "replay", "strict")
 
 
 @dataclass(slots=True)
-class Question:
+class DropQuestion:
     """Did one measure drop, on these cases?"""
 
     measure: int
@@ -32,7 +35,7 @@ class Question:
     level: float
     sizes: tuple[int, ...]
     look: int = 0
-    answer: Answer = "open"
+    answer: Resolution = "open"
     p: float | None = None  # at the last look made
     drop: float = 0.0  # on all samples drawn; for a case, that of its category
     measuring: bool = False  # the case is proven, and its category's drop is being measured
@@ -57,7 +60,7 @@ class Looks:
     def settle(self, already_blocked: bool = False) -> None:
         self._look(self._open())
         if already_blocked or self.blocked:
-            # No draw can change the verdict, and no false block can come of naming more than one culprit.
+            # The run is blocked anyway, so draw nothing and test the other drops once, at their full level.
             for question in self._open():
                 question.sizes, question.look, question.measuring = question.sizes[:1], 0, False
             self.draw = None
@@ -65,7 +68,7 @@ class Looks:
         while self.draw and (waiting := self._open()):
             self._look(self._draw_for(self.draw, waiting))
 
-    def _open(self) -> list[Question]:
+    def _open(self) -> list[DropQuestion]:
         named = {(q.measure, q.category) for q in self.questions if q.answer in BLOCKING}
         for question in self.questions:
             moot = question.scope != "relapse" and (question.measure, question.category) in named
@@ -73,24 +76,24 @@ class Looks:
                 question.answer = "cleared"
         return [question for question in self.questions if question.answer == "open"]
 
-    def _views(self, measure: int, size: float) -> list[Tally]:
-        """The scored samples and, if there are others, all samples with those taken for failures."""
+    def _tallies(self, measure: int, size: float) -> list[CaseTallies]:
+        """A tally of the scored samples and, if some are unscored, a second that counts those as failures."""
         worst = self.comparison.measures[measure].has_unscored
         return [self.comparison.tally(measure, size, view) for view in (False, True)[: 1 + worst]]
 
-    def _ask(self, measure: int) -> Iterator[Question]:
+    def _ask(self, measure: int) -> Iterator[DropQuestion]:
         comparison, plan = self.comparison, self.plan
         kind, category = comparison.measures[measure].kind, comparison.category
-        views, limit = self._views(measure, 0), comparison.allowed + ROUNDING
+        views, limit = self._tallies(measure, 0), comparison.allowed + ROUNDING
         drops = np.fmax.reduce([comparison.by_category(view, view.drop) for view in views])
         everything = np.arange(len(category))
 
         if (level := plan.level(kind, "overall")) and any(comparison.drop(v, everything)[1] for v in views):
-            yield Question(measure, "overall", None, everything, level, plan.sizes(len(everything)))
+            yield DropQuestion(measure, "overall", None, everything, level, plan.sizes(len(everything)))
         level = plan.level(kind, "category")
         for index in np.flatnonzero(drops > limit).tolist():
             cases = comparison.members[index]
-            yield Question(measure, "category", index, cases, level, plan.sizes(len(cases)))
+            yield DropQuestion(measure, "category", index, cases, level, plan.sizes(len(cases)))
 
         sizes = plan.sizes(1, CASE_SIZES)
         case_drops = np.where(comparison.open_bug, 0, np.fmax.reduce([view.drop for view in views]))
@@ -99,32 +102,32 @@ class Looks:
             alone = case_drops / np.bincount(category)[category] > limit[category]
             matters = (drops > limit)[category] | (alone & (drops > ROUNDING)[category])
             for case in np.flatnonzero(matters & (case_drops > SUSPECT_DROP)).tolist():
-                yield Question(
+                yield DropQuestion(
                     measure, "case", int(category[case]), everything[case : case + 1], level, sizes
                 )
         if kind == "outcome":
             for case in np.flatnonzero(comparison.bug & (case_drops > ROUNDING)).tolist():
                 cases = everything[case : case + 1]
-                yield Question(
+                yield DropQuestion(
                     measure, "relapse", int(category[case]), cases, plan.allowance("relapse"), sizes
                 )
 
-    def _look(self, questions: list[Question]) -> None:
+    def _look(self, questions: list[DropQuestion]) -> None:
         named = set()
-        views: dict[tuple[int, float], list[Tally]] = {}
+        views: dict[tuple[int, float], list[CaseTallies]] = {}
         for question in questions:
             if question.scope == "case" and (question.measure, question.category) in named:
                 continue
             size = question.sizes[question.look] if question.look else 0
             for key in ((question.measure, size), (question.measure, ALL if self.extra else 0)):
                 if key not in views:
-                    views[key] = self._views(*key)
+                    views[key] = self._tallies(*key)
             self._answer(question, views[question.measure, size], views[key])
             if question.answer in BLOCKING and question.scope == "category":
                 named.add((question.measure, question.category))
 
-    def _answer(self, question: Question, at_look: list[Tally], on_all: list[Tally]) -> None:
-        """Only scored samples can block. Unscored ones keep a question open, or leave it undecided."""
+    def _answer(self, question: DropQuestion, at_look: list[CaseTallies], on_all: list[CaseTallies]) -> None:
+        """Make one look. Only scored samples can block. Unscored ones keep a question open, or leave it undecided."""
         answer, question.p, question.drop = self._test(question, at_look[0], on_all[0])
         if answer == "cleared" and len(at_look) > 1:
             worst, _, _ = self._test(question, at_look[1], on_all[1])
@@ -136,8 +139,8 @@ class Looks:
         question.answer = answer
 
     def _test(
-        self, question: Question, tally: Tally, on_all: Tally
-    ) -> tuple[Answer | Literal["measure"], float | None, float]:
+        self, question: DropQuestion, tally: CaseTallies, on_all: CaseTallies
+    ) -> tuple[Resolution | Literal["measure"], float | None, float]:
         comparison, cases = self.comparison, question.cases
         last = question.look == len(question.sizes) - 1
         level = question.level * look_share(question.look, len(question.sizes)) * (1 + ROUNDING)
@@ -182,8 +185,8 @@ class Looks:
             hopeful = best <= question.level and new_passes * old <= SUSPECT_RATIO * old_passes * new
         return "open" if hopeful and not last else "cleared", p, drop
 
-    def _replays_prove(self, question: Question, tally: Tally) -> bool:
-        """The same replies came out worse, and nothing suggests that the code itself is random."""
+    def _replays_prove(self, question: DropQuestion, tally: CaseTallies) -> bool:
+        """Whether the baseline's own replies now score worse, with no sign that the code itself is random."""
         if self.comparison.random_code or tally.better_replays.any():
             return False
         cases = self.comparison.gated(tally, question.cases)
@@ -198,14 +201,14 @@ class Looks:
         first, *later = self.plan.sizes(len(cases))
         return max([first, *(size for size in later if size <= MEASURING_SIZE)])
 
-    def _drawable(self, question: Question, cases: np.ndarray) -> np.ndarray:
-        """Leave out cases that the baseline cannot speak for, and those that only echoed it."""
+    def _drawable(self, question: DropQuestion, cases: np.ndarray) -> np.ndarray:
+        """The cases worth drawing again: those with scored baseline samples that this run did not merely replay."""
         tally = self.comparison.tally(question.measure)
-        echoed = (tally.counts.new[cases] == 0) & ~np.isnan(tally.new_mean[cases])
-        return cases[(tally.counts.old[cases] > 0) & ~echoed]
+        only_replayed = (tally.counts.new[cases] == 0) & ~np.isnan(tally.new_mean[cases])
+        return cases[(tally.counts.old[cases] > 0) & ~only_replayed]
 
-    def _draw_for(self, draw: DrawRows, waiting: list[Question]) -> list[Question]:
-        """One round of draws, the strongest suspicions first. Returns the questions that it served."""
+    def _draw_for(self, draw: DrawRows, waiting: list[DropQuestion]) -> list[DropQuestion]:
+        """Draw one round of samples, for the strongest suspicions first. Returns the questions still open."""
         want, served = self.have.copy(), []
         for question in sorted(waiting, key=lambda q: (q.p if q.p is not None else 1) / q.level):
             cases, size = question.cases, question.sizes[question.look]
@@ -235,8 +238,8 @@ class Looks:
                 self._stop(question, "cut_short")
         return self._open()
 
-    def _stop(self, question: Question, why: Answer) -> None:
-        """A case that is proven stays proven, though its category could not be measured any further."""
+    def _stop(self, question: DropQuestion, why: Resolution) -> None:
+        """End a question early. A case already proven stays so, if its category's drop is past the limit."""
         question.answer = why
         if question.measuring:
             size = question.sizes[question.look] if question.look else 0

@@ -7,13 +7,13 @@ import numpy as np
 
 from backslide.gate.exact import Counts
 
-Kind = Literal["outcome", "check", "score"]
+MeasureKind = Literal["outcome", "check", "score"]
 
 UNSCORED = -1.0  # the value of a sample that should have had one
 SAME = 2e-3  # scores this close are equal: a baseline stores them rounded
 
 
-class Rows(NamedTuple):
+class SampleRows(NamedTuple):
     """One side's samples, with one entry per sample that the measure applies to."""
 
     case: np.ndarray  # index into the suite's cases
@@ -22,18 +22,18 @@ class Rows(NamedTuple):
     twin: np.ndarray  # the baseline row that it is a replay of, or -1
 
     @classmethod
-    def fresh(cls, case: np.ndarray, value: np.ndarray) -> "Rows":
+    def fresh(cls, case: np.ndarray, value: np.ndarray) -> "SampleRows":
         """First-phase samples, none of them a replay."""
         return cls(case, value, np.zeros(len(case), int), np.full(len(case), -1))
 
-    def where(self, keep: np.ndarray) -> "Rows":
-        return Rows(*(column[keep] for column in self))
+    def where(self, keep: np.ndarray) -> "SampleRows":
+        return SampleRows(*(column[keep] for column in self))
 
-    def plus(self, more: "Rows") -> "Rows":
-        return Rows(*map(np.concatenate, zip(self, more, strict=True)))
+    def plus(self, more: "SampleRows") -> "SampleRows":
+        return SampleRows(*map(np.concatenate, zip(self, more, strict=True)))
 
 
-class Tally(NamedTuple):
+class CaseTallies(NamedTuple):
     """One entry per case."""
 
     counts: Counts  # what the exact tests see
@@ -47,16 +47,16 @@ class Tally(NamedTuple):
 
 @dataclass(slots=True)
 class Measure:
-    kind: Kind
+    kind: MeasureKind
     name: str | None
-    old: Rows
-    new: Rows
+    old: SampleRows
+    new: SampleRows
 
     @property
     def has_unscored(self) -> bool:
         return bool((self.new.value == UNSCORED).any())
 
-    def tally(self, cases: int, size: float, worst: bool = False) -> Tally:
+    def tally(self, cases: int, size: float, worst: bool = False) -> CaseTallies:
         """On the first `size` samples of each case. `worst` takes unscored samples for failures."""
         old, new = self.old, self.new.where(self.new.needs <= size)
         old_kept = old.value != UNSCORED
@@ -78,10 +78,10 @@ class Measure:
         drawn = np.bincount(new.case, minlength=cases)
         replay_drop = np.bincount(replayed, lost * (np.abs(lost) > SAME), cases) / np.maximum(drawn, 1)
 
-        # Where a case's replays all came out as before, they say nothing: both copies are set aside.
-        echoes = (worse + better == 0)[replayed]
+        # Replays that all scored as before are no new evidence, so they and their originals are not counted.
+        unchanged = (worse + better == 0)[replayed]
         new_kept = np.ones(len(new.case), bool)
-        new_kept[replays[echoes]] = old_kept[twins[echoes]] = False
+        new_kept[replays[unchanged]] = old_kept[twins[unchanged]] = False
         count = split_counts if self.kind == "score" else plain_counts
         counts = count(
             old.case[old_kept], old_value[old_kept], new.case[new_kept], new_value[new_kept], cases
@@ -90,7 +90,7 @@ class Measure:
         copies = np.bincount(replayed, minlength=cases)
         only_replays = (copies > 0) & ((copies == drawn) | (counts.old == 0))
         drop = np.where(only_replays, replay_drop, old_mean - new_mean)
-        return Tally(counts, old_mean, new_mean, drop, replay_drop, worse, better)
+        return CaseTallies(counts, old_mean, new_mean, drop, replay_drop, worse, better)
 
 
 def means(group: np.ndarray, value: np.ndarray, groups: int) -> np.ndarray:

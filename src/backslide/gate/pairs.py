@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 
 from backslide.gate.comparison import Comparison
-from backslide.gate.evidence import SCORED, Draw, Evidence
-from backslide.gate.measure import UNSCORED, Kind, Measure, Rows
+from backslide.gate.evidence import PASSED, PROVIDER_ANSWERED, Draw, Evidence
+from backslide.gate.measure import UNSCORED, Measure, MeasureKind, SampleRows
 from backslide.gate.settings import Gate
 
 _ERRED = pl.col("passed").is_null() & pl.col("score").is_null()
 _VALUES = {
-    "outcome": pl.when(pl.col("outcome").is_in(SCORED)).then(pl.col("outcome") == "pass").otherwise(UNSCORED),
+    "outcome": PASSED.cast(pl.Float64).fill_null(UNSCORED),
     "check": pl.when(_ERRED).then(UNSCORED).otherwise(pl.col("passed").cast(pl.Float64)),
     "score": pl.when(_ERRED).then(UNSCORED).otherwise(pl.col("score").cast(pl.Float64).round(3)),
 }
@@ -32,7 +32,7 @@ class Side:
         )
         self.grades: dict[str, pl.DataFrame] = {}
         if len(evidence.grades):
-            answered = self.samples.lazy().filter(pl.col("outcome") != "provider_error")
+            answered = self.samples.lazy().filter(PROVIDER_ANSWERED)
             grades = (
                 evidence.grades.lazy()
                 .join(numbers, on="case_id")
@@ -47,7 +47,7 @@ class Side:
     def column(self, name: str) -> np.ndarray:
         return self.samples[name].cast(pl.Int64).to_numpy()
 
-    def values(self, kind: Kind, name: str | None) -> tuple[np.ndarray, np.ndarray]:
+    def values(self, kind: MeasureKind, name: str | None) -> tuple[np.ndarray, np.ndarray]:
         """The rows of `samples` that a measure applies to, and its value in each."""
         source = self.samples if name is None else self.grades.get(name)
         if source is None:
@@ -56,7 +56,7 @@ class Side:
         return found["row"].to_numpy(), found["value"].to_numpy()
 
     def has_score(self, name: str) -> bool:
-        """Whether a grader's scores say more than its passes do."""
+        """Whether a check has scores other than 1 for a pass and 0 for a failure."""
         grades = self.grades[name]
         scores, passes = grades["score"].cast(pl.Float64), grades["passed"].cast(pl.Float64)
         return bool((scores.is_not_null() & scores.ne_missing(passes)).any())
@@ -70,9 +70,9 @@ class Pairs:
         self.old = Side(baseline, self.cases)
         self.new = self.old if run is baseline else Side(run, self.cases)
         shared = sorted(self.old.grades.keys() & self.new.grades.keys())
-        # A lone check is the outcome under another name.
+        # With only one check, its test would repeat the test of the outcome.
         checks = shared if len(self.old.grades) > 1 else []
-        self._measured: list[tuple[Kind, str | None]] = [("outcome", None)]
+        self._measured: list[tuple[MeasureKind, str | None]] = [("outcome", None)]
         self._measured += [("check", name) for name in checks]
         self._measured += [
             ("score", name) for name in shared if self.old.has_score(name) or self.new.has_score(name)
@@ -82,7 +82,7 @@ class Pairs:
         old_case = self.old.column("case")
         new_rows = self._rows(self.new, np.zeros(len(self.new.samples), int))
         measures = [
-            Measure(kind, name, Rows.fresh(old_case[rows], values), new)
+            Measure(kind, name, SampleRows.fresh(old_case[rows], values), new)
             for (kind, name), (rows, values), new in zip(
                 self._measured, self._old_values, new_rows, strict=True
             )
@@ -94,8 +94,8 @@ class Pairs:
             gate, names, category, self.cases["bug"].to_numpy(), measures, run.random_code
         )
 
-    def draw(self, draw: Draw, have: np.ndarray, want: np.ndarray) -> list[Rows]:
-        """Ask for the sample numbers that follow the run's own."""
+    def draw(self, draw: Draw, have: np.ndarray, want: np.ndarray) -> list[SampleRows]:
+        """Draw until each case has `want` samples, numbering them on from the run's last."""
         first = int(np.bincount(self.new.column("case")).max())
         offset = int(self.new.column("sample").max()) + 1 - first
         short = np.flatnonzero(want > have)
@@ -109,14 +109,14 @@ class Pairs:
     def _no_samples(self) -> pl.DataFrame:
         return self.new.samples.drop("row", "case").clear().with_columns(case_id=pl.lit(None, pl.String))
 
-    def _rows(self, side: Side, needs: np.ndarray) -> list[Rows]:
+    def _rows(self, side: Side, needs: np.ndarray) -> list[SampleRows]:
         case, twin = side.column("case"), self._twins(side)
         found = []
         for measure, (old_rows, _) in zip(self._measured, self._old_values, strict=True):
             rows, values = side.values(*measure)
             place = np.searchsorted(old_rows, twin[rows])
             applied = np.append(old_rows, -2)[place] == twin[rows]
-            found.append(Rows(case[rows], values, needs[rows], np.where(applied, place, -1)))
+            found.append(SampleRows(case[rows], values, needs[rows], np.where(applied, place, -1)))
         return found
 
     def _twins(self, side: Side) -> np.ndarray:

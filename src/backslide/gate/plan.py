@@ -7,6 +7,7 @@ from math import comb
 
 from backslide.gate.settings import Gate
 
+PAIRWISE_SHARE = 0.2  # of alpha, for all pairwise judges' sign tests, if there are any
 FAMILY_WEIGHTS = {"outcome": 1.0, "check": 0.2, "score": 0.15, "relapse": 0.1, "limit": 0.15}
 OVERALL_SHARE, CASE_SHARE = 0.1, 0.15  # of a measure's allowance; its categories have the rest
 FIRST_LOOK_SHARE, MIDDLE_LOOK_SHARE = 0.1, 0.03  # of a test's level; its last look has the rest
@@ -63,6 +64,16 @@ class Plan:
         if scope == "overall":
             weight *= OVERALL_PRICE_WEIGHT
         return max(self.level(family, scope), LOOK_PRICE * weight * max(self.samples, 3) / more)
+
+
+def pairwise_level(alpha: float, tests: int) -> float:
+    """The level of each of the pairwise judges' sign tests."""
+    return PAIRWISE_SHARE * alpha / tests
+
+
+def alpha_after_pairwise(alpha: float) -> float:
+    """What the sign tests leave for all other tests."""
+    return (1 - PAIRWISE_SHARE) * alpha
 
 
 def look_share(look: int, looks: int) -> float:

@@ -8,7 +8,7 @@ from backslide.errors import InputError
 from backslide.gate.evidence import Evidence
 from backslide.gate.pairs import Pairs
 from backslide.gate.plan import Plan
-from backslide.gate.sensitivity import Noise, reach, sentence, telling_categories
+from backslide.gate.sensitivity import Noise, categories_to_report, reach, sentence
 from backslide.gate.settings import Gate
 
 
@@ -62,7 +62,7 @@ def outlook(
     noise = Noise.of(comparison)
     if noise is None:
         raise InputError("No sample was scored, so there is nothing to estimate from. Mend the run's errors.")
-    found, typical = comparison.plan(can_draw=True), telling_categories(comparison)[0]
+    found, typical = comparison.plan(can_draw=True), categories_to_report(comparison)[0]
     size, depth = len(comparison.members[typical]), found.baseline_samples
 
     def planned(size_then: int, old: int, new: int) -> Plan:

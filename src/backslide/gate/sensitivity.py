@@ -102,7 +102,7 @@ def _broken(plan: Plan, noise: Noise, cases: int, allowed: float, level: float) 
     return None
 
 
-def telling_categories(comparison: Comparison) -> list[int]:
+def categories_to_report(comparison: Comparison) -> list[int]:
     """The category of the median case and, if it is much smaller, the smallest one."""
     sizes = np.bincount(comparison.category)
     order = np.argsort(sizes, kind="stable")
@@ -117,7 +117,7 @@ def sentence(comparison: Comparison, plan: Plan) -> str | None:
     if not noise.rate:
         return "No case passes, so this suite cannot catch a regression in its pass rate."
     parts: list[str] = []
-    for category in telling_categories(comparison):
+    for category in categories_to_report(comparison):
         cases = len(comparison.members[category])
         found = reach(plan, noise, cases, comparison.allowed[category], comparison.gate.strict)
         caught = [f"{plural(found.broken, 'case')} breaking outright"] if found.broken else []
