@@ -123,7 +123,8 @@ def frames_of(stored: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Eviden
             "outcome": pl.Series([OUTCOMES[letter] for letter in per_sample("outcomes")], dtype=pl.String),
             **{name: pl.Series(per_sample(name), dtype=dtype) for name, dtype in _FIGURES.items()},
             **{
-                name: pl.Series(list(map(_FLAGS.get, per_sample(name))), dtype=pl.Boolean) for name in SIGNALS
+                str(name): pl.Series(list(map(_FLAGS.get, per_sample(name))), dtype=pl.Boolean)
+                for name in SIGNALS
             },
         }
     )

@@ -37,9 +37,8 @@ class Evidence:
         """The given sample numbers of the given cases."""
         keys = [(case_id, sample) for case_id, samples in wanted.items() for sample in samples]
         frame = pl.DataFrame(keys, schema={"case_id": pl.String, "sample": pl.Int64}, orient="row")
-        return Evidence(
-            *(side.join(frame, on=frame.columns, how="semi") for side in (self.samples, self.grades))
-        )
+        on = frame.columns
+        return Evidence(self.samples.join(frame, on, "semi"), self.grades.join(frame, on, "semi"))
 
 
 #: Given the sample numbers wanted of each case, draws them. It returns fewer when cut short.
