@@ -38,6 +38,3 @@ def _score_intervals(run: Run) -> list[dict[str, object]]:
 
     intervals = bootstrap_means(scores, ["grader"], "score")
     return intervals.select("grader", score_low=pl.col("low"), score_high=pl.col("high")).to_dicts()
-
-
-end = record_end

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Protocol, Self
 
-import polars as pl
-
 from backslide.baseline.snapshot import evidence_of
 from backslide.calls.budget import Budget, Spend
 from backslide.calls.interception.patches import intercept
@@ -114,10 +112,6 @@ class Sampler:
         """Why the run must end early, if it must."""
         return self.meter.stopped
 
-    @property
-    def notes(self) -> list[str]:
-        return self.meter.notes
-
     def draw(self, jobs: list[Job]) -> None:
         """Draw these samples, except those that the store already has."""
         left = not_yet_stored(self.run, jobs) if self.run.continued else jobs
@@ -132,7 +126,7 @@ class Sampler:
         self._total += len(jobs)
         self.draw(jobs)
         self.sink.flush()
-        return only(evidence_of(self.run.views, self.run.run_id, Phase.SECOND_LOOK), wanted)
+        return evidence_of(self.run.views, self.run.run_id, Phase.SECOND_LOOK).only(wanted)
 
     def begin(self, job: Job) -> Attempt | None:
         """Start a job, for a pool. None skips it, as the run has stopped."""
@@ -155,12 +149,3 @@ class Sampler:
 def sample_shard(rows: Sequence[int], sampler: Sampler) -> None:
     """Run the task and its graders on each first sample of a shard's cases."""
     sampler.draw(first_jobs(sampler.run, rows))
-
-
-def only(evidence: Evidence, wanted: Mapping[str, range]) -> Evidence:
-    keys = [(case_id, sample) for case_id, samples in wanted.items() for sample in samples]
-    frame = pl.DataFrame(keys, schema={"case_id": pl.String, "sample": pl.Int64}, orient="row")
-    samples, grades = (
-        side.join(frame, on=["case_id", "sample"], how="semi") for side in (evidence.samples, evidence.grades)
-    )
-    return Evidence(samples, grades)
