@@ -6,8 +6,9 @@ import pytest
 from provider import KEY, Provider
 
 from backslide.calls import sending
+from backslide.calls.interception.patches import intercept
 from backslide.calls.meter import Meter
-from backslide.calls.scope import current
+from backslide.calls.scope import Scope, current
 from backslide.calls.settings import Models
 
 
@@ -25,14 +26,14 @@ def provider(monkeypatch):
 @pytest.fixture
 def meter(tmp_path):
     """Opens a run on this test's cache."""
-    return lambda models=None, **options: Meter(tmp_path / "cache", models or Models(), **options)
+    return lambda models=None, **options: intercept(Meter(tmp_path / "cache", models or Models(), **options))
 
 
 @pytest.fixture(scope="session")
 def sample():
     @contextlib.contextmanager
     def sample(run, inputs="case", index=0):
-        scope = run.scope(lambda: inputs, index)
+        scope = Scope(run, lambda: inputs, index)
         token = current.set(scope)
         try:
             yield scope

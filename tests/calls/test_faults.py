@@ -12,8 +12,9 @@ import pytest
 from provider import Reply, last_message
 
 from backslide.calls import sending
-from backslide.calls.faults import Answer, fault_of
-from backslide.calls.scope import current
+from backslide.calls.faults import HttpResult, fault_of
+from backslide.calls.pace import Paces
+from backslide.calls.scope import Scope, current
 from backslide.calls.settings import Models
 
 
@@ -29,7 +30,7 @@ def many(sample, ask):
             with sample(run, str(number)) as scope:
                 return ask(str(number)), scope
 
-        with run, ThreadPoolExecutor(workers) as pool:
+        with ThreadPoolExecutor(workers) as pool:
             return list(pool.map(one, range(count)))
 
     return many
@@ -67,7 +68,8 @@ def test_every_sample_gets_through_a_flaky_provider(provider, meter, many):
         return Reply(status=429) if roll < 0.3 else Reply(drop=True) if roll < 0.35 else last_message(body)
 
     provider.reply = reply
-    assert [text for text, _ in many(meter(), 100, 16)] == [str(number) for number in range(100)]
+    with meter() as run:
+        assert [text for text, _ in many(run, 100, 16)] == [str(number) for number in range(100)]
 
 
 @pytest.mark.parametrize(
@@ -79,8 +81,9 @@ def test_every_sample_gets_through_a_flaky_provider(provider, meter, many):
     ],
 )
 def test_a_bad_key_or_spent_quota_stops_the_run(reply, said, provider, meter, many):
-    provider.reply, run = lambda body: reply, meter()
-    results = many(run, 10, 1)
+    provider.reply = lambda body: reply
+    with meter() as run:
+        results = many(run, 10, 1)
     assert len(provider.requests) == 1
     assert said in run.stopped
     assert reply.text in run.stopped
@@ -102,12 +105,12 @@ def test_a_bad_key_or_spent_quota_stops_the_run(reply, said, provider, meter, ma
     ],
 )
 def test_kinds_of_fault(status, body, kind):
-    assert fault_of(Answer(status, {}, body.encode())).kind == kind
+    assert fault_of(HttpResult(status, {}, body.encode())).kind == kind
 
 
 def test_ways_to_say_when_to_retry():
     def wait(headers, body=b""):
-        return fault_of(Answer(429, headers, body)).retry_after
+        return fault_of(HttpResult(429, headers, body)).retry_after
 
     assert wait({"retry-after-ms": "250", "retry-after": "1"}) == 0.25
     assert wait({}, b'{"error": {"details": [{"retryDelay": "37s"}]}}') == 37
@@ -131,8 +134,9 @@ def test_a_swallowed_outage_is_reported_until_a_retry_succeeds(provider, meter, 
 
 @pytest.mark.parametrize("all_down", [True, False])
 def test_failures_in_a_row_stop_the_run_only_if_the_provider_is_down(all_down, provider, meter, many):
-    provider.reply, provider.probes, run = lambda body: Reply(status=500), all_down, meter()
-    many(run, 12, 12)
+    provider.reply, provider.probes = lambda body: Reply(status=500), all_down
+    with meter() as run:
+        many(run, 12, 12)
     assert bool(run.stopped) == all_down
 
 
@@ -156,7 +160,7 @@ def test_a_timed_out_sample_is_cut_off_and_frees_its_twin(reply, provider, meter
         later.append(ask("next"))
 
     with meter() as run:
-        scope = run.scope(lambda: "case", 0)
+        scope = Scope(run, lambda: "case", 0)
         thread = threading.Thread(target=task)
         thread.start()
         while not provider.requests:
@@ -212,5 +216,6 @@ def test_a_hung_version_check_is_bounded(provider, once, ask, monkeypatch):
 def test_rate_caps(models, share, provider, meter, many):
     """Both come to 20 calls a second."""
     began = time.perf_counter()
-    many(meter(models, share=share), 11, 4)
+    with meter(models, paces=Paces(models, share)) as run:
+        many(run, 11, 4)
     assert time.perf_counter() - began > 0.45

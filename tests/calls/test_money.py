@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from provider import Reply
 
+from backslide.calls.budget import Budget, Spend
 from backslide.calls.prices import cost_of
-from backslide.calls.protocols.reply import Tokens, read_reply
-from backslide.calls.record import Call
+from backslide.calls.protocols.endpoints import endpoint_of
+from backslide.calls.record import Call, TokenCounts
 from backslide.calls.settings import Models, Price, Usage
 
 HOUSE = Models(prices={"house-7b": Price(input=2, output=10, cached_input=0.2)})
@@ -76,21 +77,21 @@ def test_prices_agree_with_litellm(model, provider, written, tier, sent):
         prompt_tokens_details={"cached_tokens": 4000, "cache_creation_tokens": written},
     )
     theirs = litellm.cost_per_token(f"{provider}/{model}", usage_object=usage, service_tier=tier)
-    ours = cost_of(Tokens(sent, 500, 4000, written=written), [model], {}, provider=provider, tier=tier)
+    ours = cost_of(TokenCounts(sent, 500, 4000, written=written), [model], {}, provider=provider, tier=tier)
     assert ours == pytest.approx(sum(theirs))
 
 
 @pytest.mark.parametrize(
-    ("protocol", "body"),
+    ("path", "body"),
     [
         (
-            "converse",
+            "model/m/converse",
             {
                 "output": {"message": {"content": [{"text": "hi"}]}},
                 "usage": {"inputTokens": 3, "outputTokens": 2},
             },
         ),
-        ("ollama", {"message": {"content": "hi"}, "done": True, "prompt_eval_count": 3, "eval_count": 2}),
+        ("api/chat", {"message": {"content": "hi"}, "done": True, "prompt_eval_count": 3, "eval_count": 2}),
         (
             "completions",
             {
@@ -100,8 +101,8 @@ def test_prices_agree_with_litellm(model, provider, written, tier, sent):
         ),
     ],
 )
-def test_other_protocols(protocol, body):
-    reading, call = read_reply(protocol, json.dumps(body).encode()), Call()
+def test_other_protocols(path, body):
+    reading, call = endpoint_of(f"http://127.0.0.1/{path}").api.read_reply(json.dumps(body).encode()), Call()
     reading.fill(call)
     assert (reading.whole, call.reply, call.input_tokens, call.output_tokens) == (True, "hi", 3, 2)
 
@@ -127,12 +128,12 @@ def test_a_reply_without_usage_has_no_cost(provider, once, ask):
 @pytest.mark.parametrize(
     ("models", "options", "paid", "said"),
     [
-        (HOUSE, {"budget_usd": 10.5 * CALL_USD}, 10, "budget of"),
-        (HOUSE, {"budget_usd": 30 * CALL_USD, "spent_usd": 10 * CALL_USD, "share": 0.5}, 10, "budget of"),
-        (HOUSE, {"budget_usd": 40 * CALL_USD, "max_calls": 5}, 40, None),
+        (HOUSE, {"usd": 10.5 * CALL_USD}, 10, "budget of"),
+        (HOUSE, {"usd": 30 * CALL_USD, "start": Spend(20 * CALL_USD)}, 10, "budget of"),
+        (HOUSE, {"usd": 40 * CALL_USD, "max_calls": 5}, 40, None),
         (HOUSE, {"max_calls": 7}, 7, "cap of 7"),
-        (None, {"budget_usd": 1}, 1, 'prices={"house-7b"'),
-        (None, {"budget_usd": 1, "max_calls": 7}, 7, "cap of 7"),
+        (None, {"usd": 1}, 1, 'prices={"house-7b"'),
+        (None, {"usd": 1, "max_calls": 7}, 7, "cap of 7"),
     ],
 )
 def test_a_cap_holds_under_concurrency(models, options, paid, said, provider, meter, sample, ask):
@@ -142,16 +143,17 @@ def test_a_cap_holds_under_concurrency(models, options, paid, said, provider, me
         with sample(run, index=index):
             return ask(model="house-7b")
 
-    with meter(models, **options) as run, ThreadPoolExecutor(32) as pool:
+    with meter(models, budget=Budget(**options)) as run, ThreadPoolExecutor(32) as pool:
         texts = list(pool.map(one, range(40)))
     assert len(provider.requests) == texts.count("ok") == paid
     assert said in run.stopped if said else run.stopped is None
 
 
 def test_reported_usage_is_priced_and_counts(meter):
-    with meter(HOUSE, budget_usd=0.03) as run:
+    with meter(HOUSE, budget=Budget(0.03)) as run:
         usage = Usage(10_000, 500, model="house-7b", cached_tokens=8000)
         assert (run.usage_call(usage).cost_usd, run.stopped) == (pytest.approx(0.0106), None)
         assert run.usage_call(Usage(cost_usd=0.02)).billed_usd == 0.02
         assert (run.billed_usd, "budget" in run.stopped) == (pytest.approx(0.0306), True)
-    assert meter().usage_call(Usage(5, 5)).cost_usd is None
+    with meter() as run:
+        assert run.usage_call(Usage(5, 5)).cost_usd is None

@@ -346,15 +346,18 @@ def test_a_version_check_sends_no_key_to_a_stranger(provider):
 def test_a_library_that_cannot_be_patched_stops_the_run(meter, monkeypatch):
     monkeypatch.setattr(Meter, "unsupported_library", None)
     patches._checked(patches._httpx)(type(sys)("httpx"))
-    assert "cannot see calls made through this version of httpx" in meter().stopped
+    with meter() as run:
+        assert "cannot see calls made through this version of httpx" in run.stopped
 
 
 def test_a_run_without_calls_loads_no_client_and_writes_nothing(tmp_path):
     code = """
 import sys
+from backslide.calls.interception.patches import intercept
 from backslide.calls.meter import Meter, Models
-with Meter("cache", Models()) as meter:
-    meter.scope(str, 0).close()
+from backslide.calls.scope import Scope
+with intercept(Meter("cache", Models())) as meter:
+    Scope(meter, str, 0).close()
 print([name for name in ("httpx", "httpx2", "requests", "litellm", "sqlite3") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"

@@ -5,7 +5,8 @@ import pytest
 from provider import Reply
 
 from backslide.calls.recordings import Recordings
-from backslide.text.keys import scrub, scrub_text
+from backslide.curation.masking import Masker
+from backslide.text.keys import KEY_SHAPES, kinds_of_key, scrub, scrub_text
 
 SHAPED = "sk-proj-" + "Ab3" * 12
 
@@ -20,6 +21,30 @@ def test_a_key_in_the_environment_is_removed_from_json(key, monkeypatch):
 @pytest.mark.parametrize("text", [SHAPED, f"line\n{SHAPED}", f"Bearer {'a1' * 15}", f"?key=AIza{'x' * 35}"])
 def test_known_shapes_are_removed(text):
     assert json.loads(scrub(json.dumps(text).encode())).endswith("[redacted]")
+
+
+BODY = "aB3" * 12
+KEYS = [
+    *(start + BODY for start in ["sk-", "sk_live_", "rk_test_", "hf_", "ghs_", "glpat-", "npm_", "whsec_"]),
+    *(start + BODY * 2 for start in ["gsk_", "xai-", "xoxb-1", f"github_pat_{BODY[:22]}_", "Bearer "]),
+    *(start + "Q7" * 8 for start in ["AKIA", "ASIA"]),
+    f"AIza{BODY[:35]}",
+    f"eyJ{BODY}.{BODY}.{BODY}",
+    f"-----BEGIN RSA PRIVATE KEY-----\n{BODY * 2}\n{BODY}==\n-----END RSA PRIVATE KEY-----",
+]
+
+
+@pytest.mark.parametrize("shape", KEY_SHAPES, ids=lambda shape: shape.start)
+def test_every_shape_is_scrubbed_masked_and_reported_as_a_leak(shape):
+    text = f"Use\n{next(key for key in KEYS if key.startswith(shape.start))}, please."
+    assert json.loads(scrub(json.dumps(text).encode())) == "Use\n[redacted], please."
+    assert Masker()(text).replace("Bearer ", "") == "Use\n<KEY>, please."
+    assert kinds_of_key(text) == [shape.name]
+
+
+def test_lookalikes_are_neither_scrubbed_nor_leaks():
+    text = f"xai-grok-4-fast-reasoning hf_hub_download_with_retries pk_live_{BODY} AKIAIOSFODNN7EXAMPLE"
+    assert (scrub_text(text), kinds_of_key(text)) == (text, [])
 
 
 @pytest.mark.parametrize("dummy", ["test", "none", "EMPTY", "password", "not-needed", "12345678"])

@@ -1,7 +1,5 @@
 """One model call from request to reply: replayed, or sent and recorded."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -9,12 +7,14 @@ from itertools import count
 from time import perf_counter
 
 from backslide.calls.budget import Admission
-from backslide.calls.faults import Answer, fault_of, refusal
+from backslide.calls.faults import FaultKind, HttpResult, fault_of, refusal
 from backslide.calls.latency import Span
 from backslide.calls.prices import own_price
 from backslide.calls.protocols.endpoints import serves_bare_model
-from backslide.calls.protocols.reply import Reading, read_reply, without_usage
-from backslide.calls.protocols.request import Request, describe, server_state
+from backslide.calls.protocols.openai_chat import without_usage
+from backslide.calls.protocols.reply import ModelReply
+from backslide.calls.protocols.request import ModelRequest, describe, server_state
+from backslide.calls.record import Role
 from backslide.calls.recordings import Recording
 from backslide.calls.scope import ENDED, OFFLINE, Scope, accepting
 from backslide.calls.sending import ATTEMPTS, Sender
@@ -27,9 +27,9 @@ _STALL_S = 0.2
 
 
 class Exchange:
-    """`strand` is the thread or asyncio task that makes the call."""
+    """One call, for a sync or an async client. `strand` is the thread or asyncio task that makes it."""
 
-    def __init__(self, scope: Scope, request: Request, strand: object) -> None:
+    def __init__(self, scope: Scope, request: ModelRequest, strand: object) -> None:
         self.scope, self.meter, self.request, self.strand = scope, scope.meter, request, strand
         self.endpoint = request.endpoint
         self.accept = accepting.get()
@@ -47,13 +47,13 @@ class Exchange:
         self.key = ""
         self.awaited = True  # the sample is waiting on the provider, not on its own code
         self.overlapped = False
-        self.filtered = False  # the reply has a usage event that the client did not ask for
+        self.added_usage = False  # the reply has a usage event that the client did not ask for
         self.drain: Callable[[], Awaitable[None]] | None = None
-        self._slot: tuple[str, int] | None = None
+        self._occurrence: tuple[str, int] | None = None
         self._admitted: list[str] = []
 
-    def run(self) -> Steps[Answer]:
-        """An answer with a `stream` leaves the exchange open until `end_stream`."""
+    def run(self) -> Steps[HttpResult]:
+        """Replay the call or send it. A result with a `stream` leaves the exchange open until `end_stream`."""
         scope, call = self.scope, self.call
         if scope.closed:
             return refusal(ENDED)
@@ -64,13 +64,13 @@ class Exchange:
         scope.open.append(self)
         scope.calls.append(call)
         try:
-            self.waiter.go_on()
+            self.waiter.refuse_if_stopped()
             call.not_kept = self._why_not_kept()
-            answer = None if call.not_kept else (yield from self._replay())
-            answer = answer or (yield from self._draw())
+            result = None if call.not_kept else (yield from self._replay())
+            result = result or (yield from self._draw())
         except Refused as refused:
             call.error = scope.faults[self.name] = str(refused)
-            answer = refusal(call.error)
+            result = refusal(call.error)
             if self.meter.stopped and self.sender.sent_at is None:  # The run's stop, and no provider's fault.
                 scope.calls.remove(call)
         except BaseException:
@@ -80,24 +80,25 @@ class Exchange:
             self.cancel()
             raise
         scope.answered_at = perf_counter()
-        if answer.stream is None:
+        if result.stream is None:
             self._close()
-        return answer
+        return result
 
-    def end_stream(self, answer: Answer, used_until: float) -> None:
-        """`used_until` is when the client stopped reading, which may be before the stream's end."""
-        reading = read_reply(self.endpoint.protocol, answer.content)
+    def end_stream(self, result: HttpResult, left_at: float | None) -> None:
+        """Account for a finished stream. `left_at` is the client's last read, if it stopped before the end."""
+        reply = self.endpoint.api.read_reply(result.content)
+        used_until = left_at or perf_counter()
         self.call.latency_ms = 1000 * (used_until - (self.sender.sent_at or used_until))
-        if reading.whole:
-            self._keep(answer, reading)
+        if reply.whole:
+            self._keep(result, reply)
         else:
-            reading.fill(self.call)
+            reply.fill(self.call)
             self.call.cost_usd = self.call.billed_usd = None
             self.call.error = "the stream ended early"
-            if reading.error or answer.exception:
-                cause = reading.error or fault_of(answer).message
+            if reply.error or result.exception:
+                cause = reply.error or fault_of(result).message
                 self.call.error = secrets.scrub_text(f"the stream ended in an error: {cause}")
-            if answer.kind != "rejected" and self.sender.trusted:
+            if left_at is None and self.sender.trusted:  # A client that left had all that it wanted.
                 self.scope.faults[self.name] = f"{self.endpoint.origin}: {self.call.error}"
         self._close()
 
@@ -106,7 +107,7 @@ class Exchange:
         self.abandon()
 
     def abandon(self) -> None:
-        """The call was cancelled, or its sample has ended. Whatever waits for it must go on."""
+        """End a call that was cancelled, or whose sample has ended, and free the calls that wait for it."""
         if self in self.scope.open:
             self.call.error = self.call.error or "the call was cut off before its reply was whole"
             if self.sender.sent_at is not None:
@@ -128,12 +129,16 @@ class Exchange:
             return f"it depends on {state}"
         return None
 
-    def _replay(self) -> Steps[Answer | None]:
-        """After a miss, this exchange holds the key, and a twin sample waits for its reply."""
+    def _replay(self) -> Steps[HttpResult | None]:
+        """Return the recorded reply, or None.
+
+        After a miss this call keeps its claim on the key, so an identical one waits for the reply and is not
+        paid for again.
+        """
         scope, meter, call = self.scope, self.meter, self.call
         token = object()
         occurrence = next(n for n in count() if scope.occurrences.setdefault((self.name, n), token) is token)
-        self._slot = (self.name, occurrence)
+        self._occurrence = (self.name, occurrence)
         self.key = fingerprint([self.name, call.input_hash]) + fingerprint(
             [self.name, scope.sample, occurrence]
         )
@@ -145,14 +150,14 @@ class Exchange:
         recording = next((r for r in found if r.version == version), None)
         if recording is None:
             return None
-        reading = read_reply(self.endpoint.protocol, recording.content)
-        reading.fill(call)
-        if not reading.whole or (self.accept and not self.accept(call)):
-            Reading().fill(call)
+        reply = self.endpoint.api.read_reply(recording.content)
+        reply.fill(call)
+        if not reply.whole or (self.accept and not self.accept(call)):
+            ModelReply().fill(call)
             return None
         call.replayed, call.recording, call.latency_ms = True, recording.id, recording.latency_ms
-        repriced = recording.cost_usd is None or own_price([reading.model, call.model], meter.models.prices)
-        call.cost_usd = self.sender.cost(reading) if repriced else recording.cost_usd
+        repriced = recording.cost_usd is None or own_price([reply.model, call.model], meter.models.prices)
+        call.cost_usd = self.sender.cost(reply) if repriced else recording.cost_usd
         meter.recordings.used(recording)
         scope.faults.pop(self.name, None)
         self._release()
@@ -160,70 +165,76 @@ class Exchange:
         # Lets calls that were started together overlap again, which is how latency tells them from a chain.
         yield min(_OVERLAP_S, recording.latency_ms / 1000) if recording.overlapped else 0.0
         content = without_usage(recording.content) if self.request.hides_usage else recording.content
-        return Answer(200, {"content-type": recording.content_type}, content)
+        return HttpResult(200, {"content-type": recording.content_type}, content)
 
-    def _draw(self) -> Steps[Answer]:
+    def _draw(self) -> Steps[HttpResult]:
+        """Send the request, once the budget admits it."""
         scope, meter, request, call = self.scope, self.meter, self.request, self.call
         if meter.offline:
             raise Refused(OFFLINE)
-        streaming = any(
-            other.drain for other in list(scope.open)
-        )  # waiting for its own stream would never end
+        # A sample with a stream still open must not wait for the calls in flight, since that is one of them.
+        streaming = any(other.drain for other in list(scope.open))
         yield from self.waiter.wait_while(
             lambda: meter.budget.admit(request.model, can_wait=not streaming) is Admission.WAIT
         )
         if not meter.budget.exhausted:
             self._admitted.append(request.model)
-        self.waiter.go_on()
+        self.waiter.refuse_if_stopped()
         # A client that retries after we gave up gets one attempt each time: retries add, not multiply.
         attempts = 1 if self.name in scope.faults else ATTEMPTS
         successes = self.sender.pace.successes
-        self.filtered = (
+        self.added_usage = (
             request.hides_usage and not request.signed and self.endpoint.base not in meter.no_stream_usage
         )
-        content = request.asking_for_usage() if self.filtered else request.content
-        answer, reading, fault = yield from self.sender.send(call, Send(content), attempts)
-        if self.filtered and fault and fault.kind == "rejected" and b"stream_options" in answer.content:
+        content = request.asking_for_usage() if self.added_usage else request.content
+        result, reply, fault = yield from self.sender.send(call, Send(content), attempts)
+        if (
+            self.added_usage
+            and fault
+            and fault.kind is FaultKind.REJECTED
+            and b"stream_options" in result.content
+        ):
             meter.no_stream_usage.add(self.endpoint.base)
-            self.filtered = False
-            answer, reading, fault = yield from self.sender.send(call, Send(request.content), attempts)
+            self.added_usage = False
+            result, reply, fault = yield from self.sender.send(call, Send(request.content), attempts)
         if fault is None:
-            if answer.stream is None:
-                self._keep(answer, reading)
-                if self.filtered:
-                    answer.content = without_usage(answer.content)
-            return answer
+            if result.stream is None:
+                self._keep(result, reply)
+                if self.added_usage:
+                    result.content = without_usage(result.content)
+            return result
         call.error = fault.message
-        if answer.status < 400 and fault.kind != "unreachable":
+        if result.status < 400 and fault.kind is not FaultKind.UNREACHABLE:
             call.cost_usd = call.billed_usd = None  # the provider may have done the work
-        if fault.kind == "rejected":
+        if fault.kind is FaultKind.REJECTED:
             scope.faults.pop(self.name, None)
             if request.body.get("previous_response_id") and any(earlier.replayed for earlier in scope.calls):
                 scope.faults[self.name] = (
                     f"A replayed response may have expired; add --fresh. {fault.message}"
                 )
-            return answer
+            return result
         scope.faults[self.name] = f"{self.endpoint.origin}: {fault.message}"
-        if fault.kind != "timeout":
-            answer.headers["x-should-retry"] = "false"
+        if fault.kind is not FaultKind.TIMEOUT:
+            result.headers["x-should-retry"] = "false"
             yield from self.sender.stop_if_down(fault, silent=self.sender.pace.successes == successes)
-        return answer
+        return result
 
-    def _keep(self, answer: Answer, reading: Reading) -> None:
+    def _keep(self, result: HttpResult, reply: ModelReply) -> None:
+        """Charge for a live reply, and record it unless something speaks against replaying it."""
         call, meter = self.call, self.meter
-        self.sender.charge(call, reading)
+        self.sender.charge(call, reply)
         self.scope.faults.pop(self.name, None)
         call.recording = os.urandom(8).hex()
-        if 300 <= answer.status < 400:
+        if 300 <= result.status < 400:
             call.cost_usd = call.billed_usd = 0.0
         if call.not_kept:
             return
-        said = answer.content + f"\n{call.reply}\n{call.tool_calls}".encode()  # a stream may split a key
-        if not reading.whole:
+        said = result.content + f"\n{call.reply}\n{call.tool_calls}".encode()  # a stream may split a key
+        if not reply.whole:
             call.not_kept = "the reply was not whole"
         elif self.accept and not self.accept(call):
             call.not_kept = "the reply was not accepted"
-            self._free_slot()
+            self._uncount()
         elif secrets.scrub(said) != said:
             call.not_kept = "the reply holds a key"  # scrubbed, it would be graded differently
         elif meter.closed or not self.waiter.take(self.key):
@@ -232,7 +243,7 @@ class Exchange:
             now = time.time()
             recording = Recording(
                 self.key,
-                reading.model or "",
+                reply.model or "",
                 call.recording,
                 self.endpoint.base,
                 self.request.model,
@@ -243,17 +254,17 @@ class Exchange:
                 call.latency_ms or 0.0,
                 call.cost_usd,
                 self.overlapped,
-                answer.headers.get("content-type", "application/json"),
-                answer.content,
+                result.headers.get("content-type", "application/json"),
+                result.content,
             )
             if not meter.recordings.add(recording):
                 call.not_kept = "the cache could not be written"
 
-    def _free_slot(self) -> None:
-        """A call with no usable reply gives up its place, so that its retry is recorded in it."""
-        if self._slot:
-            self.scope.occurrences.pop(self._slot, None)
-            self._slot = None
+    def _uncount(self) -> None:
+        """Stop counting a call with no usable reply, so that its retry is recorded under the same key."""
+        if self._occurrence:
+            self.scope.occurrences.pop(self._occurrence, None)
+            self._occurrence = None
 
     def _release(self) -> None:
         self.waiter.release()
@@ -263,12 +274,12 @@ class Exchange:
     def _close(self) -> None:
         self._release()
         if self.call.recording is None:
-            self._free_slot()
+            self._uncount()
         try:
             self.scope.open.remove(self)
         except ValueError:
             return
-        if self.call.role == "task":
+        if self.call.role == Role.TASK:
             self.scope.spans.append(
                 Span(self.began, perf_counter(), (self.call.latency_ms or 0) / 1000, self.strand)
             )

@@ -3,16 +3,13 @@
 import re
 import time
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from enum import StrEnum, auto
+from typing import Any
 
 import orjson
 
 from backslide.text.json import to_json, to_text
 from backslide.text.keys import scrub_text
-
-#: `rejected` is the request's fault. `key` and `quota` stop the run. `timeout` is the client's own limit,
-#: so the client decides whether to try again. The rest are retried.
-Kind = Literal["rejected", "key", "quota", "timeout", "throttled", "failing", "unreachable"]
 
 MAX_RETRY_AFTER_S = 120.0  # a longer wait means that a quota is spent
 
@@ -25,8 +22,23 @@ _SPENT = re.compile(
 )
 
 
+class FaultKind(StrEnum):
+    REJECTED = auto()  # The request is at fault, so the application gets the error.
+    KEY = auto()  # stops the run
+    QUOTA = auto()  # stops the run
+    TIMEOUT = auto()  # The client's own limit, so the client decides whether to try again.
+    THROTTLED = auto()
+    FAILING = auto()
+    UNREACHABLE = auto()
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the provider said no, so that another attempt would fare no better."""
+        return self in (FaultKind.REJECTED, FaultKind.KEY, FaultKind.QUOTA)
+
+
 @dataclass(slots=True)
-class Answer:
+class HttpResult:
     """An HTTP response with its body decoded, or the exception that came in its place."""
 
     status: int = 0
@@ -34,30 +46,30 @@ class Answer:
     content: bytes = b""
     stream: Any = None  # the client library's response, when the body is still to be streamed
     exception: Exception | None = None
-    kind: Kind = "failing"  # of the exception
+    kind: FaultKind = FaultKind.FAILING  # of the exception
 
 
 @dataclass(slots=True)
 class Fault:
-    kind: Kind
+    kind: FaultKind
     message: str
     retry_after: float | None = None
 
 
-def refusal(message: str) -> Answer:
+def refusal(message: str) -> HttpResult:
     """A response that every client turns into an error of its own, and none retries."""
     error = {"message": f"Backslide refused this call. {message}", "type": "permission_error", "code": 403}
     headers = {"content-type": "application/json", "x-should-retry": "false"}
-    return Answer(403, headers, to_json({"error": error}))
+    return HttpResult(403, headers, to_json({"error": error}))
 
 
-def fault_of(answer: Answer) -> Fault:
-    """For an answer that is not a whole reply."""
-    if answer.exception:
-        return Fault(answer.kind, scrub_text(f"{type(answer.exception).__name__}: {answer.exception}"))
-    status, text = answer.status, answer.content[:8000].decode(errors="replace")
+def fault_of(result: HttpResult) -> Fault:
+    """Say what went wrong in an attempt that brought no whole reply."""
+    if result.exception:
+        return Fault(result.kind, scrub_text(f"{type(result.exception).__name__}: {result.exception}"))
+    status, text = result.status, result.content[:8000].decode(errors="replace")
     try:
-        body = orjson.loads(answer.content)
+        body = orjson.loads(result.content)
         body = body[0] if isinstance(body, list) else body
         error = body.get("error") or body
         said = error.get("message") or error if isinstance(error, dict) else error
@@ -65,34 +77,34 @@ def fault_of(answer: Answer) -> Fault:
             status = error["code"]
     except (ValueError, AttributeError, LookupError):
         said = text
-    message = f"HTTP {answer.status}: {' '.join(scrub_text(to_text(said)).split())[:400]}"
-    wait = _retry_after(answer, text)
+    message = f"HTTP {result.status}: {' '.join(scrub_text(to_text(said)).split())[:400]}"
+    wait = _retry_after(result, text)
     return Fault(_kind(status, text.lower(), wait), message, wait)
 
 
-def _kind(status: int, text: str, wait: float | None) -> Kind:
+def _kind(status: int, text: str, wait: float | None) -> FaultKind:
     if status == 402 or _NO_CREDIT.search(text) or (wait or 0) > MAX_RETRY_AFTER_S:
-        return "quota"
+        return FaultKind.QUOTA
     if status in (200, 403, 429) and _SPENT.search(text):
-        return "quota"
+        return FaultKind.QUOTA
     if (
         status == 401
         or "api_key_invalid" in text
         or (status == 403 and not re.search("moderat|flagged", text))
     ):
-        return "key"
+        return FaultKind.KEY
     if status == 429:
-        return "throttled"
-    return "rejected" if 400 <= status < 500 and status not in (408, 409) else "failing"
+        return FaultKind.THROTTLED
+    return FaultKind.REJECTED if 400 <= status < 500 and status not in (408, 409) else FaultKind.FAILING
 
 
-def _retry_after(answer: Answer, text: str) -> float | None:
+def _retry_after(result: HttpResult, text: str) -> float | None:
     """From `Retry-After` (seconds or a date), OpenAI's `retry-after-ms` or Google's `retryDelay`."""
-    if answer.status != 429 and answer.status < 500:
+    if result.status != 429 and result.status < 500:
         return None
     delay = re.search(r'"retryDelay":\s*"([\d.]+)s"', text)
-    header = answer.headers.get("retry-after", "")
-    for value, unit in [(answer.headers.get("retry-after-ms"), 0.001), (header, 1), (delay and delay[1], 1)]:
+    header = result.headers.get("retry-after", "")
+    for value, unit in [(result.headers.get("retry-after-ms"), 0.001), (header, 1), (delay and delay[1], 1)]:
         if value and re.fullmatch(r"\d+(\.\d+)?", value):
             return float(value) * unit
     from email.utils import mktime_tz, parsedate_tz

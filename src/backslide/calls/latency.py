@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Span(NamedTuple):
-    """A call that ran from `start` to `end` in one thread or asyncio task, and stands for `seconds`."""
+    """A call that ran from `start` to `end` in one thread or asyncio task, and took `seconds` when live."""
 
     start: float
     end: float
@@ -14,10 +14,10 @@ class Span(NamedTuple):
 
 
 def correction(spans: Sequence[Span]) -> float:
-    """Seconds to add to the wall time: the longest chain of calls, each at its own latency.
+    """Seconds to add to the wall time, so that the longest chain of calls counts at its original latency.
 
-    A call follows the previous call of its strand, and every finished call of the strands that began
-    since then, which it is taken to have started and joined. Strands already under way run beside it.
+    A strand is a thread or asyncio task. A call follows the previous call of its strand. It also follows
+    the finished calls of strands that began since then, which it is taken to have started and awaited.
     """
     if all(span.strand is spans[0].strand for span in spans):
         return sum(span.seconds - (span.end - span.start) for span in spans)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from backslide.calls.budget import Budget
-from backslide.calls.pace import Pace, Paces
+from backslide.calls.pace import Paces
 from backslide.calls.record import Call, TokenCounts
 from backslide.calls.settings import Models, Usage
 from backslide.text.keys import scrub
@@ -43,15 +43,11 @@ class Meter:
         budget: Budget | None = None,
         recordings: Recordings | None = None,
         paces: Paces | None = None,
-        budget_usd: float | None = None,  # OLD
-        max_calls: int | None = None,  # OLD
-        share: float = 1.0,  # OLD
-        spent_usd: float = 0.0,  # OLD
     ) -> None:
         self.cache, self.models, self.fresh, self.offline = cache, models, fresh, offline
         self.run_id = run_id or os.urandom(8).hex()
-        self.budget = budget or Budget(budget_usd, max_calls, share, spent_usd)
-        self.paces = paces or Paces(models, share)
+        self.budget = budget or Budget()
+        self.paces = paces or Paces(models)
         if recordings:
             self.recordings = recordings
         self.notes: list[str] = []
@@ -78,9 +74,6 @@ class Meter:
         from backslide.calls.scope import Scope
 
         return Scope(self, inputs_hash, sample)
-
-    def pace(self, origin: str) -> Pace:  # OLD
-        return self.paces.of(origin)
 
     @cached_property
     def recordings(self) -> Recordings:

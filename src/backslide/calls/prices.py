@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from backslide.calls.protocols.reply import Tokens
+from backslide.calls.record import TokenCounts
 from backslide.calls.settings import Price
 
 _INPUT, _OUTPUT = "input_cost_per_token", "output_cost_per_token"
@@ -17,7 +17,7 @@ _READ, _WRITE = "cache_read_input_token_cost", "cache_creation_input_token_cost"
 
 
 def cost_of(
-    tokens: Tokens,
+    tokens: TokenCounts,
     models: Iterable[str | None],
     own: Mapping[str, Price],
     *,
@@ -59,7 +59,7 @@ def cost_of(
 
 
 def own_price(models: Iterable[str | None], own: Mapping[str, Price]) -> Price | None:
-    """A price may be listed under LiteLLM's name for the model, as `openai/house-7b`."""
+    """The user's price for the first model that has one. It may be under LiteLLM's name, as `openai/house-7b`."""
     for model in filter(None, models):
         if model in own:
             return own[model]
@@ -71,7 +71,7 @@ def own_price(models: Iterable[str | None], own: Mapping[str, Price]) -> Price |
 
 @cache
 def _listed(model: str, provider: str | None) -> dict[str, Any]:
-    """A known host's models are priced only by that host's rows: resellers charge differently."""
+    """A model's rates in LiteLLM's table. For a known provider only its rows count: resellers charge differently."""
     table = _table()
     prefix, _, bare = model.partition("/")
     for name, seller in [(f"{provider or 'gemini'}/{model}", None), (model, provider), (bare, prefix)]:
@@ -87,7 +87,7 @@ def _listed(model: str, provider: str | None) -> dict[str, Any]:
 
 @cache
 def _table() -> dict[str, Any]:
-    """Read from the installed package, since importing LiteLLM takes seconds and may go online."""
+    """LiteLLM's price table, read from its file, since importing LiteLLM takes seconds and may go online."""
     spec = find_spec("litellm")
     assert spec and spec.origin, "litellm is a dependency"
     return orjson.loads(

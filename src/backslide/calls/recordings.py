@@ -63,7 +63,7 @@ class CacheListener(Protocol):
 
 
 class Recordings:
-    """Safe across threads and processes. Each write is committed at once, so a kill loses none.
+    """The cache of replies, safe across threads and processes. Each write is committed at once.
 
     The cache is only ever a saving: when it is damaged, full or read-only, lookups miss, writes are lost,
     and `warn` is told.
@@ -191,7 +191,7 @@ class Recordings:
         return len(self._run(f"delete from recordings where {where} returning 1", values) or ())
 
     def _run(self, query: str, values: Sequence[Any] = (), *, write: bool = False) -> list[Any] | None:
-        """None if it failed. Only a write creates the file."""
+        """The query's rows, or None if it failed. Only a write creates the file."""
         with self._lock:
             try:
                 if self._connection is None:

@@ -1,33 +1,39 @@
 """One sample's view of its model calls."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from backslide.calls.latency import Span, correction, covered
+from backslide.calls.meter import Meter
 from backslide.calls.record import Call, Role
 from backslide.text.json import fingerprint
-
-if TYPE_CHECKING:
-    from backslide.calls.exchange import Exchange
-    from backslide.calls.meter import Meter
 
 MAX_WAITED_S = 3600.0
 LOOP_CALLS = 10
 ENDED = "Its sample has timed out or ended."
 OFFLINE = "It has no recording, and the run is offline."
 
-current: ContextVar[Scope | None] = ContextVar("backslide_scope", default=None)
+current: ContextVar["Scope | None"] = ContextVar("backslide_scope", default=None)
 #: Set by `Scope.keep_if`. It is not part of the scope, since a sample's judges may overlap.
 accepting: ContextVar[Callable[[Call], bool] | None] = ContextVar("backslide_accept", default=None)
 
 
+class OpenCall(Protocol):
+    """A call that has begun and not yet ended. See `Exchange`."""
+
+    began: float
+    awaited: bool
+    overlapped: bool
+    drain: Callable[[], Awaitable[None]] | None
+
+    def abandon(self) -> None: ...
+
+
 class Scope:
-    """While it is `current`, model calls are credited to it. Get one from `Meter.scope`."""
+    """The model calls of one sample. While it is `current`, every call that is made is added to it."""
 
     role = Role.TASK
     grader: str | None = None
@@ -42,11 +48,16 @@ class Scope:
         self.inputs_hash = inputs_hash  # None: the calls belong to no known sample, and never replay
         self.sample = sample
         self.calls: list[Call] = []
-        self.open: list[Exchange] = []
+        self.open: list[OpenCall] = []
         self.spans: list[Span] = []
         self.waits: list[list[float]] = []  # [start, end]; a wait in progress ends at infinity
         self.faults: dict[str, str] = {}  # by request, until a retry of it succeeds
-        self.occurrences: dict[tuple[str, int], object] = {}
+        self.occurrences: dict[tuple[str, int], object] = {}  # the nth making of a request, once taken
+
+    @property
+    def given_up(self) -> bool:
+        """Whether the sample was closed before it finished, as at its time limit."""
+        return self.closed and not self.finished
 
     @property
     def provider_error(self) -> str | None:
@@ -79,13 +90,13 @@ class Scope:
         return max(0.0, wall_ms + 1000 * correction(self.spans)) if self.spans else wall_ms
 
     def replies(self) -> str | None:
-        """Equal for two samples only if their tasks got the very same draws."""
+        """A hash of the recordings that the task got. Two samples share it only if one replays the other."""
         drawn = [call.recording for call in self.calls if call.role == Role.TASK and call.recording]
         return fingerprint(sorted(drawn)) if drawn else None
 
     @contextmanager
     def keep_if(self, accept: Callable[[Call], bool]) -> Iterator[None]:
-        """Within it any endpoint may be replayed, and only replies that `accept` takes are recorded."""
+        """Within the block, record only the replies that `accept` takes, and replay from any endpoint."""
         token = accepting.set(accept)
         try:
             yield
@@ -94,9 +105,9 @@ class Scope:
 
     async def drain(self) -> None:
         """Read the rest of any stream that the task left open, so that it is metered and recorded."""
-        for exchange in list(self.open):
-            if exchange.drain:
-                await exchange.drain()
+        for call in list(self.open):
+            if call.drain:
+                await call.drain()
 
     def close(self, *, finished: bool = False) -> None:
         """Refuse later calls. A thread that outlives a `finished` sample is taken to serve other samples."""
@@ -104,5 +115,5 @@ class Scope:
             self.closed, self.finished = True, finished
             if self.open:
                 self.cut_off = self.stalled
-                for exchange in list(self.open):
-                    exchange.abandon()
+                for call in list(self.open):
+                    call.abandon()

@@ -4,18 +4,19 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from time import perf_counter
-from typing import Any, Literal
+from typing import Any
 
 import httpx
 import orjson
 
-from backslide.calls.faults import Answer, fault_of
+from backslide.calls.faults import FaultKind, HttpResult, fault_of
 from backslide.calls.prices import cost_of
-from backslide.calls.protocols.endpoints import Endpoint, endpoint_of, named_by
-from backslide.calls.protocols.reply import read_reply
+from backslide.calls.protocols.api import Endpoint
+from backslide.calls.protocols.endpoints import endpoint_of, named_by
 from backslide.calls.protocols.request import probe
-from backslide.calls.record import Call
+from backslide.calls.record import Call, Role
 from backslide.calls.sending import CHECK_TIMEOUT_S
 from backslide.calls.settings import Models
 from backslide.errors import InputError
@@ -32,14 +33,24 @@ _KEY_VARIABLES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Served:
-    """Only `ok` has a version. `refused` is a bad key, a spent quota or a rejected request."""
+class VersionStatus(StrEnum):
+    OK = auto()
+    OUTAGE = auto()
+    RETIRED = auto()
+    REFUSED = auto()  # a bad key, a spent quota or a rejected request
 
-    status: Literal["ok", "outage", "retired", "refused"]
+
+@dataclass(frozen=True, slots=True)
+class VersionCheck:
+    """What a provider said of a model. With `OK` there is a `version`, and otherwise a `detail`."""
+
+    status: VersionStatus
     version: str | None
     detail: str | None
     call: Call
+
+
+Served = VersionCheck  # OLD
 
 
 def check_version(
@@ -48,8 +59,8 @@ def check_version(
     params: str | None = None,
     models: Models | None = None,
     headers: Mapping[str, str] | None = None,
-) -> Served:
-    """One small request, with no retry. The first three arguments are columns of the `calls` view.
+) -> VersionCheck:
+    """Send one small request, with no retry. The first three arguments are columns of the `calls` view.
 
     The key comes from `headers`, or else from the usual variable of the provider that the endpoint belongs
     to, by its host or by a variable such as `OPENAI_BASE_URL`. No key is sent to any other endpoint.
@@ -59,34 +70,33 @@ def check_version(
         raise InputError(f"{endpoint} is not a model's URL. Give a whole one, as .../v1/chat/completions.")
     like: dict[str, Any] = orjson.loads(params or "{}")
     sent = {"content-type": "application/json", **(_credentials(target) if headers is None else headers)}
-    if target.protocol == "anthropic":
-        sent.setdefault("anthropic-version", like.get("anthropic-version", "2023-06-01"))
+    for name, default in target.api.default_headers.items():
+        sent.setdefault(name, like.get(name, default))
     secrets.remember_sent(sent)
     query = dict(target.query) | {name: like[name] for name in ("api-version", "alt") if name in like}
-    call, began = Call("version_check", None, target.url, model), perf_counter()
+    call, began = Call(Role.VERSION_CHECK, None, target.url, model), perf_counter()
     try:
         content = probe(target, model, like)
         response = httpx.post(
             target.url, params=query, headers=sent, content=content, timeout=CHECK_TIMEOUT_S
         )
-        answer = Answer(response.status_code, dict(response.headers), response.content)
+        result = HttpResult(response.status_code, dict(response.headers), response.content)
     except httpx.RequestError as error:
-        answer = Answer(exception=error)
+        result = HttpResult(exception=error)
     call.latency_ms = 1000 * (perf_counter() - began)
-    reading = read_reply(target.protocol, answer.content)
-    if answer.status == 200 and reading.whole:
-        reading.fill(call)
+    reply = target.api.read_reply(result.content)
+    if result.status == 200 and reply.whole:
+        reply.fill(call)
         prices = models.prices if models else {}
-        call.cost_usd = cost_of(reading.tokens, [reading.model, model], prices, provider=target.provider)
+        call.cost_usd = cost_of(reply.tokens, [reply.model, model], prices, provider=target.provider)
         call.billed_usd = call.cost_usd
-        return Served("ok", reading.model or model, None, call)
-    fault = fault_of(answer)
+        return VersionCheck(VersionStatus.OK, reply.model or model, None, call)
+    fault = fault_of(result)
     call.error = fault.message
-    if fault.kind == "rejected" and (answer.status in (404, 410) or _RETIRED.search(fault.message)):
-        return Served("retired", None, fault.message, call)
-    return Served(
-        "refused" if fault.kind in ("rejected", "key", "quota") else "outage", None, fault.message, call
-    )
+    status = VersionStatus.REFUSED if fault.kind.is_refusal else VersionStatus.OUTAGE
+    if fault.kind is FaultKind.REJECTED and (result.status in (404, 410) or _RETIRED.search(fault.message)):
+        status = VersionStatus.RETIRED
+    return VersionCheck(status, None, fault.message, call)
 
 
 def _credentials(endpoint: Endpoint) -> dict[str, str]:
@@ -95,8 +105,5 @@ def _credentials(endpoint: Endpoint) -> dict[str, str]:
     key = next(filter(None, map(os.environ.get, names)), None)
     if key is None:
         return {}
-    if endpoint.protocol == "anthropic":
-        return {"x-api-key": key}
-    if endpoint.protocol.startswith("gemini"):
-        return {"x-goog-api-key": key}
-    return {"api-key": key} if provider == "azure" else {"authorization": f"Bearer {key}"}
+    header = endpoint.api.key_header or ("api-key" if provider == "azure" else None)
+    return {header: key} if header else {"authorization": f"Bearer {key}"}

@@ -18,7 +18,7 @@ _NAP_S = 0.25  # a wait looks this often whether it has become pointless
 
 
 class Send(NamedTuple):
-    """Answered with an `Answer`. A version check has a `timeout`, and its reply is always read whole."""
+    """A request to send. Only a version check has a `timeout`, and its reply is always read whole."""
 
     content: bytes
     timeout: float | None = None
@@ -33,12 +33,14 @@ class Refused(Exception):
 
 
 class Waiter:
+    """Makes one call wait, and notes for how long."""
+
     def __init__(self, scope: Scope, call: Call) -> None:
         self.scope, self.call = scope, call
         self._waits: list[list[float]] = []
         self._held: list[object] = []
 
-    def go_on(self) -> None:
+    def refuse_if_stopped(self) -> None:
         if reason := self.scope.meter.stopped or (self.scope.closed and ENDED):
             raise Refused(reason)
 
@@ -48,7 +50,7 @@ class Waiter:
             with self.waiting():
                 while seconds > 0:
                     yield min(seconds, _NAP_S)
-                    self.go_on()
+                    self.refuse_if_stopped()
                     seconds = delay()
 
     def sleep(self, seconds: float) -> Steps[None]:
@@ -56,7 +58,7 @@ class Waiter:
         return self.pause(lambda: until - perf_counter())
 
     def wait_while(self, blocked: Callable[[], bool]) -> Steps[None]:
-        """Polls, since those waited for may be in any thread or event loop."""
+        """Wait by polling, since the calls waited for may be in any thread or event loop."""
         since = perf_counter()
         return self.pause(lambda: 0.002 + (perf_counter() - since) / 10 if blocked() else 0.0)
 
@@ -65,6 +67,7 @@ class Waiter:
         return self.wait_while(lambda: not self.take(what))
 
     def take(self, what: object) -> bool:
+        """Claim `what` without waiting. False if another call holds it."""
         taken = self.scope.meter.claims.setdefault(what, self) is self
         if taken:
             self._held.append(what)

@@ -4,12 +4,11 @@ import re
 from collections import Counter
 from typing import Any
 
+from backslide.text.keys import KEY_SHAPES
+
+# A private key's block is taken even where it follows other text with no space.
 _KEY = re.compile(
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z)"
-    r"|(?<![\w-])(?:(?:sk|pk|rk)[-_](?:live_|test_|proj-|ant-|(?=[\w-]{0,60}[\dA-Z]))[\w-]{16,}"
-    r"|(?:gh[pousr]|github_pat|hf|gsk|npm|whsec)_\w{20,}|(?:xox[abeprs]|glpat|xai)-[\w-]{10,}"
-    r"|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)",
-    re.ASCII,
+    rf"(?:(?<![\w-])|(?=-----))(?:{'|'.join(shape.loose for shape in KEY_SHAPES if shape.loose)})", re.ASCII
 )
 _KEY_NAME = r"(?:(?:api|access|secret|private|licen[cs]e)[ _-]?key|secret|token)"
 _PASSWORD = r"(?:pass(?:word|wd|code|phrase)|pwd|密码|パスワード)"
@@ -73,7 +72,10 @@ _REFERENCE = re.compile(
 
 
 class Masker:
-    """Patterns find these four kinds. Names and postal addresses are not found."""
+    """Replaces keys, e-mail addresses, card and phone numbers with marks such as <EMAIL>, and counts them.
+
+    It does not find names or postal addresses.
+    """
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
@@ -99,7 +101,7 @@ class Masker:
         return f"<{kind.upper()}>"
 
     def _card(self, match: re.Match[str]) -> str:
-        """Digits in a card's groups are masked even with a typo in them."""
+        """Mask a number with a valid check digit. One written in a card's groups is masked even with a typo."""
         return self._mark("card") if match["grouped"] or _passes_luhn(match[0]) else match[0]
 
     def _phone(self, match: re.Match[str]) -> str:

@@ -1,8 +1,10 @@
-"""Removes keys from anything that is about to be stored or shown."""
+"""What API keys look like, and their removal from anything that is about to be stored or shown."""
 
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
 from urllib.parse import quote
 
 import orjson
@@ -20,21 +22,58 @@ _NOT_SECRET = re.compile(
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _WORDS = re.compile(r"[A-Za-z][a-z]*|[A-Z]+|[a-z]+(?:[ _-][a-z]+)*")
 
-# Each pattern starts with a literal, which is looked for first: that is many times faster than one
-# alternation. A key starts a word, also after a JSON escape such as \n.
-_SHAPES = [
-    (start, re.compile(rb"%s(?:(?<![\w+/-]%s)|(?<=\\[nrt]%s))%s" % (start, start, start, rest)))
-    for start, rest in [
-        (b"sk-", rb"(?=[\w-]*?[A-Za-z0-9]{16})(?=[\w-]*?[A-Z0-9])[\w-]{20,}"),
-        (b"AIza", rb"[\w-]{35}(?![\w+/])"),
-        (b"gsk_", rb"[A-Za-z0-9]{40,}"),
-        (b"xai-", rb"[A-Za-z0-9]{40,}"),
-        (b"hf_", rb"[A-Za-z0-9]{34,}"),
-        (b"ghp_", rb"[A-Za-z0-9]{36,}"),
-        (b"AKIA", rb"[A-Z0-9]{16}(?![\w+/])"),
-        (b"Bearer ", rb"(?=[\w.~+/-]*?\d)[\w.~+/-]{20,}=*"),
-    ]
-]
+
+class KeyShape(NamedTuple):
+    """A well-known kind of key: the literal text that it starts with, and a pattern for the rest.
+
+    That pattern must not match ordinary text. `loose` is a pattern for the whole key that also takes what
+    only resembles one, for masking logs, where a miss is worse than a false alarm.
+    """
+
+    name: str
+    start: str
+    rest: str
+    loose: str = ""
+
+
+_API_KEY = "an API key"
+_PEM = r"[A-Z ]{0,20}PRIVATE KEY-----"
+_JWT = r"[\w-]{8,1000}+\.[\w-]{8,}+\.[\w-]*"
+_AWS = r"(?!\w{9}EXAMPLE)[A-Z0-9]{16}(?!\w)"
+_STRIPE = r"(?:live|test)_[A-Za-z0-9]{24,}"
+KEY_SHAPES = (
+    KeyShape(
+        "a private key",
+        "-----BEGIN ",
+        rf"{_PEM}(?:\s|\\+[nr])+[A-Za-z0-9+/]{{40}}(?:[A-Za-z0-9+/=]|[\r\n]\s*|\\+[nr] *)*+(?:-----END {_PEM})?",
+        rf"-----BEGIN {_PEM}[\s\S]*?(?:-----END {_PEM}|\Z)",
+    ),
+    KeyShape(
+        _API_KEY,
+        "sk-",
+        r"(?=[\w-]{0,200}?[A-Za-z0-9]{16})(?=[\w-]{0,200}?[A-Z0-9])[\w-]{20,}"
+        r"|(?=[\w-]{0,60}\d)(?=[\w-]{0,60}[A-Z])[\w-]{32,}",
+        r"[spr]k[-_](?:live_|test_|proj-|ant-|(?=[\w-]{0,60}[\dA-Z]))[\w-]{16,}",
+    ),
+    KeyShape(_API_KEY, "sk_", _STRIPE),
+    KeyShape(_API_KEY, "rk_", _STRIPE),
+    KeyShape(_API_KEY, "AIza", r"[\w-]{35}(?!\w)", r"AIza[\w-]{35}"),
+    KeyShape(_API_KEY, "gsk_", r"[A-Za-z0-9]{40,}", r"gsk_\w{20,}"),
+    KeyShape(_API_KEY, "xai-", r"[A-Za-z0-9]{40,}", r"xai-[\w-]{10,}"),
+    KeyShape(_API_KEY, "hf_", r"[A-Za-z0-9]{34,}", r"hf_\w{20,}"),
+    KeyShape("an AWS access key", "AKIA", _AWS, r"AKIA[A-Z0-9]{16}"),
+    KeyShape("an AWS access key", "ASIA", _AWS, r"ASIA[A-Z0-9]{16}"),
+    KeyShape("a GitHub token", "gh", r"[pousr]_[A-Za-z0-9]{36,}", r"gh[pousr]_\w{20,}"),
+    KeyShape("a GitHub token", "github_pat_", r"[A-Za-z0-9]{22}_\w{40,}", r"github_pat_\w{20,}"),
+    KeyShape("a GitLab token", "glpat-", r"(?=[\w-]{0,20}\d)[\w-]{20,}", r"glpat-[\w-]{10,}"),
+    KeyShape("a Slack token", "xox", r"[abeprs]-\d[\w-]{20,}", r"xox[abeprs]-[\w-]{10,}"),
+    KeyShape("an npm token", "npm_", r"[A-Za-z0-9]{36,}", r"npm_\w{20,}"),
+    KeyShape("a webhook secret", "whsec_", r"[A-Za-z0-9+/]{24,}=*", r"whsec_\w{20,}"),
+    KeyShape("a bearer token", "Bearer ", r"(?=[\w.~+/-]{0,200}?\d)[\w.~+/-]{20,}=*"),
+    KeyShape("a JSON web token", "eyJ", _JWT, f"eyJ{_JWT}"),
+)
+# Looking for each literal start first is many times faster than one pattern for all the shapes.
+_STARTS = [(shape.start.encode(), shape) for shape in KEY_SHAPES]
 
 _seen: dict[str, tuple[bytes, ...]] = {}  # each credential met, and the ways it may be written
 _spellings: tuple[bytes, ...] = ()
@@ -49,14 +88,25 @@ def scrub(data: bytes) -> bytes:
     for spelling in _spellings:
         if data.find(spelling) >= 0:  # three times as fast as `in`
             data = _replace(data, spelling)
-    for start, shape in _SHAPES:
+    for start, shape in _STARTS:
         if data.find(start) >= 0:
-            data = shape.sub(MASK, data)
+            data = _in_json(shape).sub(MASK, data)
     return data
 
 
 def scrub_text(text: str) -> str:
     return scrub(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+
+def kinds_of_key(text: str) -> list[str]:
+    """The names of the kinds of key that a text holds, each once."""
+    found = (
+        shape.name
+        for shape in KEY_SHAPES
+        if shape.start in text
+        and re.search(rf"(?<![A-Za-z0-9]){shape.start}(?:{shape.rest})", text, re.ASCII)
+    )
+    return list(dict.fromkeys(found))
 
 
 def names_a_secret(name: str) -> bool:
@@ -91,7 +141,11 @@ def remember_sent(fields: Mapping[str, str]) -> None:
 
 
 def read_environment() -> None:
-    """Applications load `.env` files at any time. Comparing the raw mapping takes under a microsecond."""
+    """Remember the credentials in environment variables.
+
+    It runs before every scrub, since applications load `.env` files at any time. An unchanged environment
+    costs under a microsecond.
+    """
     global _environment
     raw = getattr(os.environ, "_data", os.environ)
     if raw == _environment:
@@ -105,6 +159,13 @@ def read_environment() -> None:
     _environment = snapshot
 
 
+@cache
+def _in_json(shape: KeyShape) -> re.Pattern[bytes]:
+    """Matches a key that starts a word, also after an escape such as \\n, but not one inside base64."""
+    start = shape.start
+    return re.compile(rf"{start}(?:(?<![\w+/-]{start})|(?<=\\[nrt]{start}))(?:{shape.rest})".encode())
+
+
 def _looks_real(secret: str) -> bool:
     if len(secret) < 8 or not secret.isprintable() or re.fullmatch(r"[\d.]{,19}", secret):
         return False
@@ -112,7 +173,7 @@ def _looks_real(secret: str) -> bool:
 
 
 def _replace(data: bytes, spelling: bytes) -> bytes:
-    """A match whose first letter ends a JSON escape, as the n of \\n does, keeps that letter."""
+    """Redact one spelling. If its first letter ends a JSON escape, as the n of \\n does, the escape stays whole."""
     if spelling[:1] in b"bfnrtu" and b"\\" + spelling in data:
         data = data.replace(b"\\" + spelling, b"\\n" + MASK)
     return data.replace(spelling, MASK)

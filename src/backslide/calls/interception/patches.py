@@ -36,7 +36,7 @@ def intercept(meter: Meter) -> Iterator[Meter]:
 
 @cache
 def install() -> None:
-    """Libraries are patched as they are imported, so a run loads none that its task does not."""
+    """Patch each library when it is imported, so a run loads none that its task does not."""
     from wrapt import register_post_import_hook
 
     if hasattr(os, "register_at_fork"):  # a child must not write through its parent's connection to the cache
@@ -46,6 +46,8 @@ def install() -> None:
 
 
 def _checked(patch: Callable[[Any], None]) -> Callable[[ModuleType], None]:
+    """Make a patch that does not fit its library stop the run, rather than break the import."""
+
     def apply(module: ModuleType) -> None:
         try:
             patch(module)
@@ -82,7 +84,7 @@ def _httpx(httpx: Any) -> None:
         endpoint = endpoint_of(str(url))
         if endpoint is None or type(inner).__name__ in _IN_PROCESS or (scope := active()) is None:
             return inner
-        from backslide.calls.interception.transports import HttpxTransport
+        from backslide.calls.interception.httpx_transport import HttpxTransport
 
         return HttpxTransport(httpx, inner, scope, endpoint)
 
@@ -156,7 +158,7 @@ def _threads(module: Any) -> None:
 
 
 def _hand_over(original: Callable[..., Any], pool: Any, *args: Any, **kwargs: Any) -> Any:
-    """The job gets the scope. A thread that the pool starts for it does not, as it goes on to other jobs."""
+    """Submit a job to a pool with the sample's scope. The pool's thread gets none: it goes on to other jobs."""
     scope = current.get()
     if scope and args:
         args = (carried(args[0], scope), *args[1:])

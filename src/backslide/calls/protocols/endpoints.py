@@ -3,10 +3,16 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from backslide.calls.protocols.anthropic import AnthropicApi
+from backslide.calls.protocols.api import Endpoint
+from backslide.calls.protocols.bedrock import ConverseApi
+from backslide.calls.protocols.gemini import GeminiApi, GeminiEmbeddingsApi
+from backslide.calls.protocols.ollama import OllamaApi
+from backslide.calls.protocols.openai_chat import ChatApi, CompletionsApi, EmbeddingsApi
+from backslide.calls.protocols.openai_responses import ResponsesApi
 from backslide.text import keys as secrets
 
 #: Hosts, and their providers' names in LiteLLM's price table and environment variables.
@@ -46,42 +52,27 @@ _BASE_URL_VARIABLES = {
     "AZURE_OPENAI_ENDPOINT": "azure",
 }
 
-_PATHS = [
-    (protocol, re.compile(rf"(?P<base>.*?){path}/?"))
-    for protocol, path in [
-        ("chat", r"/chat/completions"),
-        ("completions", r"/completions"),
-        ("responses", r"/responses"),
-        ("embeddings", r"/embeddings"),
-        ("anthropic", r"/messages"),
-        ("anthropic", r"/models/(?P<model>claude[^/:]+):(?:raw|streamRaw)Predict"),
-        ("gemini", r"/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+):(?:g|streamG)enerateContent"),
-        ("gemini_embeddings", r"/models/(?P<model>[^/:]+):(?:embedContent|batchEmbedContents)"),
-        ("converse", r"/model/(?P<model>.+)/converse"),
-        ("ollama", r"/api/(?:chat|generate)"),
-    ]
-]
-
-
-@dataclass(frozen=True, slots=True)
-class Endpoint:
-    """`url` has no credentials and no query. `model` is set where the path names it."""
-
-    url: str
-    origin: str
-    base: str
-    protocol: str
-    provider: str | None
-    model: str | None
-    query: tuple[tuple[str, str], ...]
+#: The first whose path fits is taken, so /chat/completions comes before /completions.
+_APIS = (
+    ChatApi,
+    CompletionsApi,
+    ResponsesApi,
+    EmbeddingsApi,
+    AnthropicApi,
+    GeminiApi,
+    GeminiEmbeddingsApi,
+    ConverseApi,
+    OllamaApi,
+)
+_PATHS = [(api(), re.compile(rf"(?P<base>.*?){path}/?")) for api in _APIS for path in api.paths]
 
 
 @lru_cache(maxsize=1024)
 def endpoint_of(url: str) -> Endpoint | None:
-    """None for a URL that no model protocol uses."""
+    """Take a model call's URL apart. None if it belongs to no known API."""
     parts = urlsplit(url)
     path = unquote(parts.path)
-    for protocol, pattern in _PATHS:
+    for api, pattern in _PATHS:
         if match := pattern.fullmatch(path):
             query = dict(parse_qsl(parts.query))
             secrets.remember_sent({**query, "password": unquote(parts.password or "")})
@@ -91,7 +82,7 @@ def endpoint_of(url: str) -> Endpoint | None:
                 url=origin + parts.path,
                 origin=origin,
                 base=origin + match["base"],
-                protocol=protocol,
+                api=api,
                 provider=next(
                     (p for host, p in _HOSTS.items() if re.fullmatch(host, parts.hostname or "")), None
                 ),

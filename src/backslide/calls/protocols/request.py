@@ -7,30 +7,19 @@ from typing import Any
 
 import orjson
 
-from backslide.calls.protocols.endpoints import Endpoint
+from backslide.calls.protocols.api import Endpoint
+from backslide.calls.protocols.reply import Payload
 from backslide.calls.record import Call
 from backslide.text.json import digest, to_json
 
-PROBE = "Reply with OK."
-_PROBE_TOKENS = 16  # the least that the Responses API accepts
-
+# Fields of the body, under the names that any of the APIs gives them.
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
 _TURNS = ("messages", "input", "contents", "prompt", "content", "requests")
-_ASKS = {
-    "chat": ["messages"],
-    "completions": ["prompt"],
-    "responses": ["input", "prompt", "previous_response_id"],
-    "embeddings": ["input"],
-    "anthropic": ["messages"],
-    "gemini": ["contents"],
-    "gemini_embeddings": ["content", "requests"],
-    "converse": ["messages", "promptVariables"],
-    "ollama": ["messages", "prompt"],
-}
 _TOOLS = ("tools", "functions", "toolConfig", "tool_config")
 _HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-portkey-config", "x-portkey-provider")
 _BLOB = re.compile(rb"(?<=[\",])[A-Za-z0-9+/]{4096,}=*")
 
+#: Fields that make the reply depend on something that the provider holds or looks up.
 _STATE = frozenset(
     [
         "previous_response_id",
@@ -58,47 +47,45 @@ _FETCHED = re.compile(
 
 
 @dataclass(slots=True)
-class Request:
+class ModelRequest:
     endpoint: Endpoint
     content: bytes
-    body: dict[str, Any]
+    body: Payload
     model: str
     headers: Mapping[str, str]
 
     @property
     def signed(self) -> bool:
-        """Its signature covers the body, which therefore cannot be changed."""
+        """Whether it has an AWS signature. That covers the body, which therefore cannot be changed."""
         return self.headers.get("authorization", "").startswith("AWS4-")
 
     @property
     def hides_usage(self) -> bool:
-        """OpenAI's streams say nothing of tokens unless asked."""
+        """Whether it asks for a stream that will have no token counts."""
         asked = (self.body.get("stream_options") or {}).get("include_usage")
-        return (
-            self.endpoint.protocol in ("chat", "completions") and bool(self.body.get("stream")) and not asked
-        )
+        return self.endpoint.api.usage_on_request and bool(self.body.get("stream")) and not asked
 
     def asking_for_usage(self) -> bytes:
         options = {**(self.body.get("stream_options") or {}), "include_usage": True}
         return orjson.dumps({**self.body, "stream_options": options})
 
 
-def read_request(endpoint: Endpoint, content: bytes, headers: Mapping[str, str]) -> Request | None:
+def read_request(endpoint: Endpoint, content: bytes, headers: Mapping[str, str]) -> ModelRequest | None:
     """None for a body that is no model request. `headers` have lower-case names."""
     try:
         body = orjson.loads(content)
     except orjson.JSONDecodeError:
         return None
-    if not isinstance(body, dict) or body.keys().isdisjoint(_ASKS[endpoint.protocol]):
+    if not isinstance(body, dict) or body.keys().isdisjoint(endpoint.api.prompt_fields):
         return None
     model = body.get("model") or endpoint.model
-    if not model and (endpoint.protocol == "chat" or isinstance(body.get("prompt"), dict)):
+    if not model and (endpoint.api.model_is_optional or isinstance(body.get("prompt"), dict)):
         model = ""  # a server with one model, or a stored prompt that names it
-    return Request(endpoint, content, body, model, headers) if isinstance(model, str) else None
+    return ModelRequest(endpoint, content, body, model, headers) if isinstance(model, str) else None
 
 
-def describe(request: Request) -> Call:
-    """Every field of the body goes into exactly one of the model, prompt, tools and parameters."""
+def describe(request: ModelRequest) -> Call:
+    """Start the call's record. Each field of the body goes into one of model, prompt, tools and parameters."""
     params = dict(request.body)
     params.pop("model", None)
     prompt = {name: params.pop(name) for name in (*_SYSTEM, *_TURNS) if name in params}
@@ -120,7 +107,7 @@ def describe(request: Request) -> Call:
     )
 
 
-def server_state(request: Request) -> str | None:
+def server_state(request: ModelRequest) -> str | None:
     """What the answer depends on besides the request, if anything."""
     body = request.body
     for name in sorted(_STATE.intersection(body)):
@@ -132,68 +119,45 @@ def server_state(request: Request) -> str | None:
         return "a model that searches"
     tools = body.get("tools")
     for tool in tools if isinstance(tools, list) else ():
-        for kind in _kinds(tool):
+        for kind in _tool_kinds(tool):
             if not _OWN_TOOL.match(kind):
                 return f"the hosted tool `{kind}`"
     return "a file that the provider fetches" if _FETCHED.search(request.content) else None
 
 
-def probe(endpoint: Endpoint, model: str, like: Mapping[str, Any]) -> bytes:
-    """The smallest request that makes an endpoint name the model that it serves."""
-    turns = [{"role": "user", "content": PROBE}]
-    parts = {"parts": [{"text": PROBE}]}
-    newer = endpoint.provider in ("openai", "azure") or "max_completion_tokens" in like
-    bodies: dict[str, dict[str, Any]] = {
-        "chat": {"messages": turns, "max_completion_tokens" if newer else "max_tokens": _PROBE_TOKENS},
-        "completions": {"prompt": PROBE, "max_tokens": 1},
-        "responses": {"input": PROBE, "max_output_tokens": _PROBE_TOKENS, "store": False},
-        "embeddings": {"input": [PROBE]},
-        "anthropic": {"messages": turns, "max_tokens": 1},
-        "gemini": {
-            "contents": [{"role": "user", **parts}],
-            "generationConfig": {"maxOutputTokens": _PROBE_TOKENS},
-        },
-        "gemini_embeddings": {"content": parts},
-        "converse": {
-            "messages": [{"role": "user", "content": parts["parts"]}],
-            "inferenceConfig": {"maxTokens": 1},
-        },
-        "ollama": {"messages": turns, "prompt": PROBE, "stream": False, "options": {"num_predict": 1}},
-    }
-    body = bodies[endpoint.protocol]
-    if endpoint.url.endswith("batchEmbedContents"):
-        body = {"requests": [{"model": f"models/{model}", **body}]}
-    if "anthropic_version" in like:
-        body["anthropic_version"] = like["anthropic_version"]
+def probe(endpoint: Endpoint, model: str, like: Payload) -> bytes:
+    """The body of a version check: the smallest request that makes an endpoint name the model it serves."""
+    body = endpoint.api.probe(endpoint, model, like)
     if model and ("model" in like or not endpoint.model):
         body["model"] = model
     return orjson.dumps(body)
 
 
 def _hash(value: dict[str, Any]) -> str:
-    """Clients order keys as they like, but a model writes a schema's properties in the order given."""
+    """Hash JSON in any key order, except that of a schema's properties: a model writes them in that order."""
     text = to_json(value, canonical=True)
-    return digest(text + to_json(list(_orders(value))) if b'"properties":' in text else text)
+    return digest(text + to_json(list(_property_orders(value))) if b'"properties":' in text else text)
 
 
-def _orders(value: Any) -> Iterator[list[str]]:
+def _property_orders(value: Any) -> Iterator[list[str]]:
     if isinstance(value, list):
         for item in value:
-            yield from _orders(item)
+            yield from _property_orders(item)
     elif isinstance(value, dict):
         if isinstance(value.get("properties"), dict):
             yield list(value["properties"])
         for name in sorted(value):
-            yield from _orders(value[name])
+            yield from _property_orders(value[name])
 
 
-def _kinds(tool: Any) -> list[str]:
+def _tool_kinds(tool: Any) -> list[str]:
     if not isinstance(tool, dict) or "input_schema" in tool:
         return []
     return [str(tool["type"])] if "type" in tool else list(tool)  # Google names the kind by a key
 
 
-def _messages(prompt: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _messages(prompt: Mapping[str, Any]) -> Iterator[Payload]:
+    """The prompt as a list of {"role", "content"}, whichever API it was written for."""
     for name, value in prompt.items():
         if name in _SYSTEM:
             if value:

@@ -1,0 +1,114 @@
+"""Passes a streamed reply on to the client, and keeps a copy to meter and record."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing, suppress
+from time import perf_counter
+
+from backslide.calls.exchange import Exchange
+from backslide.calls.faults import HttpResult
+from backslide.calls.protocols.openai_chat import without_usage
+
+DRAIN_S = 30.0  # how long a stream is read on, after its client has left, to learn its cost
+
+
+class _CopiedStream:
+    """What sync and async streams share. Each read is made `with self`, so that an error ends the exchange."""
+
+    def __init__(self, exchange: Exchange, result: HttpResult) -> None:
+        self._exchange, self._result = exchange, result
+        self._copy: list[bytes] = []
+        self._partial_line = b""
+        self._ended = False
+        self._read_at = perf_counter()
+        self._left_at: float | None = None  # the client's last read, once it has stopped reading
+        self._drain_until = float("inf")
+        exchange.awaited = False
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self._end(error)
+
+    def _should_read(self) -> bool:
+        over = self._ended or self._exchange.scope.given_up or perf_counter() > self._drain_until
+        self._exchange.awaited = not over
+        return not over
+
+    def _pass_on(self, chunk: bytes | None) -> bytes | None:
+        """Copy a chunk, and return what the client may see of it. None is the end of the stream."""
+        if chunk is None:
+            self._end()
+            return None
+        self._exchange.awaited, self._read_at = False, perf_counter()
+        self._copy.append(chunk)
+        if not self._exchange.added_usage:
+            return chunk
+        lines, newline, self._partial_line = (self._partial_line + chunk).rpartition(b"\n")
+        return without_usage(lines + newline)
+
+    def _client_left(self) -> None:
+        self._left_at, self._drain_until = self._read_at, perf_counter() + DRAIN_S
+
+    def _end(self, error: BaseException | None = None) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        if isinstance(error, Exception | None):
+            self._result.content, self._result.exception = b"".join(self._copy), error
+            self._exchange.end_stream(self._result, self._left_at)
+        else:
+            self._exchange.cancel()
+
+
+class SyncStream(_CopiedStream):
+    """`chunks` is never wrapped in a generator, which would close it when the client stops early."""
+
+    def __init__(self, exchange: Exchange, result: HttpResult, chunks: Iterator[bytes]) -> None:
+        super().__init__(exchange, result)
+        self._chunks, self._closing = chunks, threading.Lock()
+        exchange.drain = lambda: asyncio.to_thread(self.close)
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from iter(self._next, None)
+        yield without_usage(self._partial_line)
+
+    def _next(self) -> bytes | None:
+        with self:
+            return self._pass_on(next(self._chunks, None) if self._should_read() else None)
+
+    def close(self) -> None:
+        """Read the rest. An error in it is noted on the call, and not raised at a client that has left."""
+        with self._closing, closing(self._result.stream), suppress(Exception):
+            self._client_left()
+            while self._next() is not None:
+                pass
+
+
+class AsyncStream(_CopiedStream):
+    def __init__(self, exchange: Exchange, result: HttpResult, chunks: AsyncIterator[bytes]) -> None:
+        super().__init__(exchange, result)
+        self._chunks, self._closing, self._loop = chunks, asyncio.Lock(), asyncio.get_running_loop()
+        exchange.drain = self.aclose
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while (chunk := await self._next()) is not None:
+            yield chunk
+        yield without_usage(self._partial_line)
+
+    async def _next(self) -> bytes | None:
+        with self:
+            return self._pass_on(await anext(self._chunks, None) if self._should_read() else None)
+
+    async def aclose(self) -> None:
+        if asyncio.get_running_loop() is not self._loop:
+            return
+        async with self._closing, aclosing(self._result.stream):
+            self._client_left()
+            with suppress(Exception):
+                async with asyncio.timeout(DRAIN_S):
+                    while await self._next() is not None:
+                        pass

@@ -1,0 +1,22 @@
+"""Ollama's own chat and generate APIs."""
+
+from backslide.calls.protocols.api import PROBE, PROBE_MESSAGES, Endpoint, ProviderApi
+from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
+
+
+class OllamaApi(ProviderApi):
+    paths = ("/api/chat", "/api/generate")
+    prompt_fields = ("messages", "prompt")
+
+    def read_event(self, reply: ModelReply, event: Payload) -> None:
+        message = event.get("message") or {}
+        reply.text.append(message.get("content") or event.get("response") or "")
+        for function in (call["function"] for call in message.get("tool_calls") or ()):
+            reply.tool_calls[len(reply.tool_calls)] = ToolUse(function["name"], function["arguments"])
+        reply.add_usage(
+            {"prompt_tokens": event.get("prompt_eval_count"), "output_tokens": event.get("eval_count")}
+        )
+        reply.whole, reply.finish_reason = bool(event.get("done")), event.get("done_reason")
+
+    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+        return {"messages": PROBE_MESSAGES, "prompt": PROBE, "stream": False, "options": {"num_predict": 1}}
