@@ -45,14 +45,12 @@ class Budget:
         self,
         usd: float | None = None,
         max_calls: int | None = None,
-        share: float = 1.0,
-        spent: float = 0.0,
         *,
         start: Spend | None = None,
         advice: str = _RESUME,
     ) -> None:
-        start = start or Spend(spent)
-        self._usd, self._max_calls, self._advice, self._share = usd, max_calls, advice, share
+        start = start or Spend()
+        self._usd, self._max_calls, self._advice = usd, max_calls, advice
         self._spent, self._counted = start.usd, start.calls
         self._calls_at_start = start.calls
         self._costs, self._dearest = dict(start.prices), start.dearest
@@ -72,14 +70,14 @@ class Budget:
         with self._lock:
             known = self._costs.get(model)
             if self._usd is not None:
-                left = (self._usd - self._spent) * self._share - self.billed
+                left = self._usd - self._spent - self.billed
                 if left <= _ROUNDING_USD or (known and known.usd / known.calls > left + _ROUNDING_USD):
                     return self._stop(f"The budget of ${self._usd:g} is spent.")
                 unseen = model not in self._costs and model in self._flying  # one call learns the price
                 if can_wait and self._flying and (unseen or (len(self._flying) + 1) * self._dearest > left):
                     return Admission.WAIT
             if self._max_calls is not None and (self._usd is None or not known):
-                if self._counted + 1 > self._max_calls * self._share:
+                if self._counted >= self._max_calls:
                     return self._stop(f"The cap of {self._max_calls} model calls is reached.")
                 self._counted += 1
             self._flying.append(model)
