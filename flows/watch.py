@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from backslide.calls.versions import Served
+from backslide.calls.versions import VersionCheck, VersionStatus
 from backslide.flows.deployments import MODEL_CHANGED, MODEL_RETIRED, ScheduledSuite, resource_id
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.runtime.steps import Steps
@@ -19,7 +19,7 @@ from backslide.tasks.scheduled.watch import (
     note_versions,
 )
 
-_TROUBLE = {"retired": "is retired", "refused": "refuses the check of its version"}
+_TROUBLE = {VersionStatus.RETIRED: "is retired", VersionStatus.REFUSED: "refuses the check of its version"}
 
 
 def watch(steps: Steps, job: ScheduledSuite) -> list[str]:
@@ -52,9 +52,9 @@ def _check(steps: Steps, job: ScheduledSuite, store: Store) -> list[str]:
         steps.call(announce, MODEL_CHANGED, suite, {"change": name, "models": change.models})
         lines += [f"{new['model']} changed from {new['from']} to {new['to']}." for new in change.models]
     for model, served in checks:
-        if served.status == "retired":
+        if served.status == VersionStatus.RETIRED:
             steps.call(announce, MODEL_RETIRED, suite, {"model": model.model})
-        if served.status != "outage":
+        if served.status != VersionStatus.OUTAGE:
             steps.call(
                 notify, store, f"{model.key} in {suite.name}", _trouble(suite, model, served), job.notify
             )
@@ -69,7 +69,7 @@ def announce(event: str, suite: Suite, payload: dict[str, Any]) -> None:
     emit_event(event, resource, payload=payload)
 
 
-def _trouble(suite: Suite, model: WatchedModel, served: Served) -> Problem | None:
+def _trouble(suite: Suite, model: WatchedModel, served: VersionCheck) -> Problem | None:
     if served.status not in _TROUBLE:
         return None
     subject = f"{suite.name}: the model {model.model} {_TROUBLE[served.status]}"

@@ -10,7 +10,7 @@ from filelock import Timeout
 from typing_extensions import TypedDict
 
 from backslide.calls.protocols.endpoints import endpoint_of, serves_bare_model
-from backslide.calls.versions import Served, check_version
+from backslide.calls.versions import VersionCheck, VersionStatus, check_version
 from backslide.options import UNGATED, Options, Selection
 from backslide.store.files import Store
 from backslide.store.runs import complete_runs
@@ -96,19 +96,22 @@ def can_check(model: WatchedModel, suite: Suite) -> bool:
     return endpoint is not None and (model.judge or serves_bare_model(endpoint, named))
 
 
-def check_model(model: WatchedModel, suite: Suite, store: Store) -> Served:
+def check_model(model: WatchedModel, suite: Suite, store: Store) -> VersionCheck:
     """Ask which version is served. If only the application can sign in, run one sample of it to find out."""
     served = check_version(model.endpoint, model.model, model.params, suite.models)
-    if served.status != "refused":
+    if served.status != VersionStatus.REFUSED:
         return served
     options = Options(selection=Selection(ids=(model.case_id,), holdout=True), samples=1, gating=UNGATED)
     with scratch_run(suite, options, store) as run:
         seen = [other.versions for other in models_of(run.views) if other.key == model.key and other.versions]
-    return Served("ok", seen[0][0], None, served.call) if seen else served
+    return VersionCheck(VersionStatus.OK, seen[0][0], None, served.call) if seen else served
 
 
 def note_versions(
-    store: Store, suite_name: str, checks: Sequence[tuple[WatchedModel, Served]], now: float | None = None
+    store: Store,
+    suite_name: str,
+    checks: Sequence[tuple[WatchedModel, VersionCheck]],
+    now: float | None = None,
 ) -> dict[str, PendingChange]:
     """Remember what is served, and give the changes that are to be announced now, by their ids.
 

@@ -4,7 +4,7 @@ import pytest
 from provider import Reply
 
 from backslide.calls.record import Call
-from backslide.calls.versions import Served
+from backslide.calls.versions import VersionCheck, VersionStatus
 from backslide.cli import invoke
 from backslide.flows.deployments import ScheduledSuite
 from backslide.flows.runtime.steps import Steps
@@ -23,7 +23,7 @@ def store(tmp_path):
 
 def see(store, version, when):
     model = WatchedModel("endpoint", "house", None, False, "case", ["march"])
-    served = Served("ok" if version else "outage", version, None, Call())
+    served = VersionCheck(VersionStatus.OK if version else VersionStatus.OUTAGE, version, None, Call())
     return list(note_versions(store, "shop", [(model, served)], 10**9 + when))
 
 

@@ -13,8 +13,7 @@ import orjson
 
 from backslide.calls.prices import cost_of
 from backslide.calls.protocols.endpoints import endpoint_of
-from backslide.calls.protocols.reply import Tokens
-from backslide.calls.record import Call
+from backslide.calls.record import Call, TokenCounts
 from backslide.case import Case
 from backslide.options import Host, Mode, Options
 from backslide.states import Outcome
@@ -32,7 +31,7 @@ from backslide.text.format import dollars
 
 GUESSED_REPLY_TOKENS = 300
 _CHARACTERS_PER_TOKEN = 4
-_CHECK = Tokens(input=12, output=16)
+_CHECK = TokenCounts(input=12, output=16)
 _REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 
 # One row per case, caller and place in the caller's sequence of calls; a null case stands for the suite.
@@ -211,7 +210,7 @@ class _Estimator:
     def _add(self, role: str, step: PastCall) -> None:
         cost = step.cost_usd
         if step.endpoint and step.input_tokens is not None and step.output_tokens is not None:
-            tokens = Tokens(
+            tokens = TokenCounts(
                 round(step.input_tokens), round(step.output_tokens), round(step.cached_tokens or 0)
             )
             cost = self._price(tokens, step.endpoint, step.served_model, step.model)
@@ -220,7 +219,7 @@ class _Estimator:
         self.result.live_calls += step.share
         self.result.add(role, cost and cost * step.share)
 
-    def _price(self, tokens: Tokens, url: str, *models: str | None) -> float | None:
+    def _price(self, tokens: TokenCounts, url: str, *models: str | None) -> float | None:
         endpoint = endpoint_of(url)
         served = self.meter.versions.get((endpoint.base, models[-1] or "")) if endpoint else None
         provider = endpoint.provider if endpoint else None
