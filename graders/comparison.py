@@ -73,10 +73,6 @@ def pairwise(
     return asked.grader(grade, "pairwise", identity, against_baseline=against == "baseline")
 
 
-def is_relative(grader: Grader) -> bool:
-    return grader.against_baseline
-
-
 @dataclass(frozen=True, slots=True)
 class PositionBias:
     """Of the pairs judged in both orders, how many went to the same slot both times."""

@@ -163,7 +163,9 @@ def measure_judges(plan: CalibrationPlan, report: Report) -> Calibration:
         elif not judged:
             result.unmeasured[name] = "it applies to none of the labelled outputs"
         else:
-            found = measure(judged, name, judge.grader.model, snapshot.ruler(name), costs.get(name))
+            found = measure(
+                judged, name, judge.grader.model, snapshot.judge_fingerprint(name), costs.get(name)
+            )
             result.measurements.append(replace(found, has_pass_rate=not judge.grader.against_baseline))
             if left_out := len(judge.items) - len(judged):
                 result.notes.append(

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backslide.gate.decision import Finding
+from backslide.gate.decision import Finding, FindingKind, FindingStatus
+from backslide.gate.plan import pairwise_level
 from backslide.gate.settings import Gate
 from backslide.grade import Grader
 from backslide.graders.comparison import PositionBias
 from backslide.store.views import Views
-
-#: The share of the gate's alpha that the sign tests of all judges spend. The gate's own tests get the rest.
-ALPHA_SHARE = 0.2
 
 _WINS = """
     select * exclude (run_id, source) from pairwise_wins
@@ -54,11 +52,11 @@ def weigh_pairwise(
                 f'"{judge.name}" compared nothing: it needs the baseline\'s outputs in the store. Restore the '
                 "store that holds them, or run the baseline's code there and name that run with --baseline."
             )
-            findings.append(Finding("judge", "undecided", message, measure=judge.name))
+            findings.append(Finding(FindingKind.JUDGE, FindingStatus.UNDECIDED, message, measure=judge.name))
             continue
         notes.append(f'"{judge.name}" against the baseline: {whole}.')
         tested = rows[1:] if len(rows) == 2 else rows  # A single category is the whole suite.
-        level = ALPHA_SHARE * gate.alpha / len(tested) / sum(one.against_baseline for one in judges)
+        level = pairwise_level(gate.alpha, tests=len(tested) * sum(one.against_baseline for one in judges))
         findings += filter(None, (_sign_test(judge.name, wins, gate, level) for wins in tested))
     return notes, findings
 
@@ -77,5 +75,11 @@ def _sign_test(judge: str, wins: _Wins, gate: Gate, level: float) -> Finding | N
         f"chance explains: {wins} (p = {p_value:.2g})."
     )
     return Finding(
-        "pairwise", "regressed", message, wins.category, measure=judge, p_value=p_value, deciding_drop=drop
+        FindingKind.PAIRWISE,
+        FindingStatus.REGRESSED,
+        message,
+        wins.category,
+        measure=judge,
+        p_value=p_value,
+        deciding_drop=drop,
     )
