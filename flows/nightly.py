@@ -11,9 +11,10 @@ from backslide.errors import InputError
 from backslide.flows.deployments import ScheduledSuite
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.runtime.steps import Steps
+from backslide.gate.decision import FindingStatus
 from backslide.report import Report
 from backslide.reports import wording
-from backslide.states import Trigger
+from backslide.states import Trigger, Verdict
 from backslide.store.compaction import compact
 from backslide.store.files import Store
 from backslide.store.runs import complete_runs
@@ -104,27 +105,27 @@ def write_page(report: Report) -> Path:
 
 def problem_of(report: Report, suite: Suite, page: Path, alarm: str | None = None) -> Problem | None:
     """Say what people should be told of a run, if anything. `alarm` is the note of a canary that fired."""
-    summary = report.to_dict()
-    if report.verdict == "pass":
-        if summary["baseline_run_id"] or suite.gate.threshold is not None:
+    summary = report.summary
+    if report.verdict == Verdict.PASS:
+        if summary.compared or suite.gate.threshold is not None:
             return None
         advice = f"Nothing could fail this run. Take it as the baseline: backslide accept {suite.file}"
         return Problem("no baseline", f"{suite.name}: COULD NOT TELL, with no baseline", advice)
-    status = "regressed" if report.verdict == "regression" else "undecided"
-    causes = [finding for finding in summary["findings"] if finding["status"] == status]
-    places = {str(cause.get("category") if status == "regressed" else cause["kind"]) for cause in causes}
-    commit = f" on commit {summary['git_commit'][:12]}" if summary["git_commit"] else ""
+    regressed = report.verdict == Verdict.REGRESSION
+    status = FindingStatus.REGRESSED if regressed else FindingStatus.UNDECIDED
+    places = {cause.category if regressed else cause.kind for cause in summary.findings_with(status)}
+    commit = f" on commit {summary.run.git_commit[:12]}" if summary.run.git_commit else ""
     lines = [
         *map(one_line, wording.findings(summary, status)[:4]),
         *([alarm] if alarm else []),
-        f"{TRIGGERED_BY.get(summary['trigger'], 'A run')}{commit}: backslide show {report.run_id}",
+        f"{TRIGGERED_BY.get(summary.run.trigger, 'A run')}{commit}: backslide show {report.run_id}",
         f"Report: {page}",
     ]
     # The same trouble is news again after any full run has passed.
     recent = islice(complete_runs(report.store, suite.name, full=True), _RUNS_SEARCHED)
-    last_pass = next((run.run_id for run in recent if run.verdict == "pass"), None)
+    last_pass = next((run.run_id for run in recent if run.verdict == Verdict.PASS), None)
     return Problem(
-        [report.verdict, summary["baseline_run_id"], sorted(places - {"None"}), last_pass],
+        [report.verdict, summary.baseline_run_id, sorted(filter(None, places)), last_pass],
         f"{suite.name}: {wording.VERDICTS[report.verdict]} {wording.headline(summary)}",
         "\n".join(lines),
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from backslide.errors import InputError
 from backslide.flows.evaluate import evaluate_with
@@ -10,23 +9,22 @@ from backslide.flows.runtime.steps import Steps, run_flow
 from backslide.options import UNGATED, Host, Mode, Options
 from backslide.store.files import store_root
 from backslide.suite import Suite
-from backslide.tasks.variants import check_variants, tabulate
+from backslide.tasks.variants import VariantRow, check_variants, tabulate
 
 
 def compare_variants(
     suite: Suite, names: Sequence[str] = (), options: Options | None = None, host: Host | None = None
-) -> list[dict[str, Any]]:
+) -> list[VariantRow]:
     """One row per variant, each paired with the first. The variants share the budget."""
     given, chosen = options or Options(), list(dict.fromkeys(names or suite.variants))
     check_variants(suite, chosen)
 
-    def body(steps: Steps) -> list[dict[str, Any]]:
-        reports, spending = [], given.spending
+    def body(steps: Steps) -> list[VariantRow]:
+        reports, spending = {}, given.spending
         for name in chosen:
-            report = evaluate_with(
+            reports[name] = report = evaluate_with(
                 steps, suite, replace(given, variant=name, gating=UNGATED, spending=spending), host
             )
-            reports.append(report)
             spending = spending.after(report.billed_usd)
         return steps.call(tabulate, reports)
 

@@ -2,18 +2,20 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from backslide.errors import InputError
+from backslide.gate.decision import FindingStatus
 from backslide.report import Report
+from backslide.states import RunStatus, Verdict
 from backslide.store.views import Views
 from backslide.suite import Suite
+from backslide.summary import Figures, as_dict
 from backslide.tasks.compare.comparison import compare_stored
 from backslide.tasks.stage import task_of
 
-_FIGURES = [
-    "variant",
-    "run_id",
+_FIGURES = (
     "cases",
     "pass_rate",
     "pass_low",
@@ -22,7 +24,37 @@ _FIGURES = [
     "cost_mean_usd",
     "latency_p50_ms",
     "latency_p95_ms",
-]
+)
+
+
+@dataclass(frozen=True)
+class VariantChange:
+    """How a variant differs from the first: a row of `compare_totals`, and the gate's answer."""
+
+    change: float | None
+    change_margin: float | None
+    worse: int
+    better: int
+    cost_ratio: float | None
+    latency_ratio: float | None
+    p_value: float | None
+    regressed: list[str]  # categories, or "all"
+    improved: list[str]
+
+
+@dataclass(frozen=True)
+class VariantRow:
+    variant: str
+    run_id: str
+    verdict: Verdict
+    figures: Figures
+    against_first: VariantChange | None  # None for the first itself, or if either run did not finish
+
+    def to_dict(self) -> dict[str, Any]:
+        """The flat row that `--json` prints."""
+        figures = {name: getattr(self.figures, name) for name in _FIGURES}
+        row = {"variant": self.variant, "run_id": self.run_id, **figures, "verdict": self.verdict}
+        return row | (as_dict(self.against_first) if self.against_first else {})
 
 
 def check_variants(suite: Suite, names: Sequence[str]) -> None:
@@ -41,20 +73,23 @@ def check_variants(suite: Suite, names: Sequence[str]) -> None:
                 raise InputError(f'The variant "{name}" does not fit the task, which {error}.') from None
 
 
-def tabulate(reports: Sequence[Report]) -> list[dict[str, Any]]:
+def tabulate(reports: Mapping[str, Report]) -> list[VariantRow]:
     """Set each variant's quality, cost and latency against the first's."""
-    first = reports[0]
-    rows = []
-    for report in reports:
-        row = {name: report.to_dict()[name] for name in _FIGURES} | {"verdict": report.verdict}
-        if report is not first and first.status == report.status == "complete":
-            views = Views(report.store, [first.run_id, report.run_id])
-            row |= views.rows("from compare_totals(?, ?)", first.run_id, report.run_id)[0]
-            compared = compare_stored(report.store, first.run_id, report.run_id).to_dict()
-            row["p_value"] = compared["p_value"]
-            for status in ("regressed", "improved"):
-                row[status] = sorted(
-                    {item["category"] or "all" for item in compared["findings"] if item["status"] == status}
-                )
-        rows.append(row)
-    return rows
+    first = next(iter(reports.values()))
+    return [
+        VariantRow(name, report.run_id, report.verdict, report.summary.total, _change(first, report))
+        for name, report in reports.items()
+    ]
+
+
+def _change(first: Report, report: Report) -> VariantChange | None:
+    if report is first or not first.status == report.status == RunStatus.COMPLETE:
+        return None
+    ids = first.run_id, report.run_id
+    [totals] = Views(report.store, ids).rows("from compare_totals(?, ?)", *ids)
+    compared = compare_stored(report.store, *ids).summary
+    regressed, improved = (
+        sorted({finding.category or "all" for finding in compared.findings_with(status)})
+        for status in (FindingStatus.REGRESSED, FindingStatus.IMPROVED)
+    )
+    return VariantChange(**totals, p_value=compared.total.p_value, regressed=regressed, improved=improved)

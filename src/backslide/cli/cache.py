@@ -1,9 +1,13 @@
 """`backslide cache`."""
 
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from backslide.cli.output import Flag, Json, StoreDir, emit, say
 from backslide.errors import InputError
+
+if TYPE_CHECKING:
+    from backslide.commands.inspect_cache import CacheInspection
 
 
 def cache(
@@ -29,29 +33,30 @@ def cache(
         raise InputError(f"--unused-days must be 0 or more, not {unused_days:g}.")
     opened = open_store(store)
     pruned = prune_cache(opened, unused_days) if prune else None
-    found = inspect_cache(opened) | {"pruned": pruned}
+    found = inspect_cache(opened)
     if json:
-        emit(found)
+        emit(asdict(found) | {"pruned": pruned})
     else:
-        _show(found)
+        _show(found, pruned)
 
 
-def _show(found: dict[str, Any]) -> None:
+def _show(found: "CacheInspection", pruned: int | None) -> None:
+    from backslide.commands.inspect_cache import VaryingRequests
     from backslide.reports.tabular import table_text
 
-    if found["pruned"] is not None:
-        say(f"Removed {found['pruned']:,} recordings.")
-    say(f"{found['recordings']:,} recordings, {found['bytes'] / 1e6:.1f} MB, in {found['path']}")
-    if found["hit_rate"] is not None:
-        say(f"Hit rate over the recent runs: {found['hit_rate']:.0%}")
-    runs = [run | {"hit_rate": f"{run['hit_rate'] or 0:.0%}"} for run in found["runs"]]
-    for rows in (found["models"], runs):
+    if pruned is not None:
+        say(f"Removed {pruned:,} recordings.")
+    say(f"{found.recordings:,} recordings, {found.bytes / 1e6:.1f} MB, in {found.path}")
+    if found.hit_rate is not None:
+        say(f"Hit rate over the recent runs: {found.hit_rate:.0%}")
+    runs = [asdict(run) | {"hit_rate": f"{run.hit_rate or 0:.0%}"} for run in found.runs]
+    for rows in (found.models, runs):
         if rows:
             say(f"\n{table_text(list(rows[0]), [tuple(row.values()) for row in rows])}")
-    if found["never_replayed"]:
+    if found.never_replayed:
         say("\nNever replayed:")
-    for miss in found["never_replayed"]:
-        amount = f"{miss['cases']:,} cases" if "cases" in miss else f"{miss['calls']:,} calls"
-        say(f"  {miss['suite']}, {miss['model'] or 'the task'}, {amount}: {miss['reason']}.")
-        for text in miss.get("varies", ()):
+    for miss in found.never_replayed:
+        amount = f"{miss.cases:,} cases" if isinstance(miss, VaryingRequests) else f"{miss.calls:,} calls"
+        say(f"  {miss.suite}, {miss.model or 'the task'}, {amount}: {miss.reason}.")
+        for text in miss.varies if isinstance(miss, VaryingRequests) else ():
             say(f"    {text}")

@@ -71,8 +71,8 @@ def demo(
         suite = load_suite(folder / "suite.py")
         first = report = run_with_progress(suite, replace(options, gating=UNGATED))
         diff = []
-        if first.verdict == "pass" and first.to_dict()["pass_rate"]:
-            story.baseline(first.to_dict(), accept(suite, first.store, first.run_id).file)
+        if first.verdict == "pass" and first.summary.total.pass_rate:
+            story.baseline(first.summary, accept(suite, first.store, first.run_id).file)
             story.step('2. Edit the prompt: "The bot sounds cold. Can it be a little warmer?"')
             story.diff(diff := edit_prompt(folder))
             story.step("3. Run the suite again")
@@ -82,7 +82,7 @@ def demo(
     flag = f" --store {shlex.quote(store)}" if store else ""
     commands = next_commands(folder, report.run_id, model, flag) if diff else []
     if diff:
-        story.ending(report.to_dict(), commands)
+        story.ending(report.summary, commands)
     else:
         story.step("The demo stops here: this run is no use as a baseline.")
     if json:

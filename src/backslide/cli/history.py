@@ -1,5 +1,6 @@
 """`backslide history`."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 from backslide.cli.output import Flag, Json, StoreDir, emit, say
@@ -41,6 +42,6 @@ def history(
     found = gather(opened, suite, last=last, partial=partial)
     write_target(html, render(opened, found))
     if json:
-        emit(found | {"files": [html]})
+        emit(asdict(found) | {"files": [html]})
     else:
-        say(f"Wrote {html}, with {plural(len(found['runs']), 'run')} of {found['suite']}.")
+        say(f"Wrote {html}, with {plural(len(found.runs), 'run')} of {found.suite}.")

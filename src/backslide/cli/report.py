@@ -28,16 +28,16 @@ def report(
     from backslide.store.runs import find_run, open_store
     from backslide.tasks.compare.comparison import compare_stored
 
-    *earlier, run = runs or ["latest"]
-    earlier += [baseline] if baseline is not None else []
-    if len(earlier) > 1:
+    *baselines, run = runs or ["latest"]
+    baselines += [baseline] if baseline is not None else []
+    if len(baselines) > 1:
         raise InputError("A report takes one run, or two: backslide report BASELINE RUN")
     outputs = outputs or Outputs()
     if not outputs.paths:
         outputs = replace(outputs, html=Path("backslide-report.html"))
     outputs.check()
     opened = open_store(store)
-    result = compare_stored(opened, earlier[0], run) if earlier else Report(opened, find_run(opened, run))
+    result = compare_stored(opened, baselines[0], run) if baselines else Report(opened, find_run(opened, run))
     files = outputs.write(result)
     if json:
         emit(result.to_dict() | {"files": files})

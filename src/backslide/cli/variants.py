@@ -1,14 +1,18 @@
 """`backslide variants`."""
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from backslide.cli.output import Direct, Flag, Json, Names, StoreDir, SuiteFile, emit, say
 from backslide.errors import InputError
 from backslide.options import Host, Options
-from backslide.reports import wording
+from backslide.states import Verdict
+from backslide.text.format import dollars, duration, percent
+
+if TYPE_CHECKING:
+    from backslide.tasks.variants import VariantRow
 
 
 def variants(
@@ -48,10 +52,10 @@ def variants(
     with progress() as update:
         rows = compare_variants(loaded, [*names, *vary], options, Host(progress=update))
     if json:
-        emit(rows)
+        emit([row.to_dict() for row in rows])
     else:
         _print(rows)
-    return 3 if any(row["verdict"] == "inconclusive" for row in rows) else 0
+    return 3 if any(row.verdict == Verdict.INCONCLUSIVE for row in rows) else 0
 
 
 def _setting(text: str) -> dict[str, Any]:
@@ -63,36 +67,36 @@ def _setting(text: str) -> dict[str, Any]:
     return {name: value}
 
 
-def _print(rows: list[dict[str, Any]]) -> None:
+def _print(rows: "list[VariantRow]") -> None:
     from backslide.reports.terminal import new_console, table
 
-    def times(ratio: float | None) -> str:
-        return "" if ratio is None else f" ({ratio:.2f}x)"
-
-    cells = [
-        [
-            row["variant"],
-            wording.percent(row["pass_rate"]),
-            wording.interval(row),
-            "-"
-            if row.get("change") is None
-            else f"{row['change'] * 100:+.1f} ± {(row['change_margin'] or 0) * 100:.1f}",
-            f"{row['worse']} / {row['better']}" if "worse" in row else "-",
-            wording.dollars(row["cost_mean_usd"] and row["cost_mean_usd"] * 1000)
-            + times(row.get("cost_ratio")),
-            wording.duration(row["latency_p50_ms"]) + times(row.get("latency_ratio")),
-            wording.duration(row["latency_p95_ms"]),
-        ]
-        for row in rows
-    ]
     columns = ["variant", "pass", "95% range", "change", "worse / better", "per 1,000", "p50", "p95"]
-    new_console().print(table(columns, cells))
+    new_console().print(table(columns, map(_cells, rows)))
     for row in rows:
-        for status, words in (("regressed", "worse"), ("improved", "better")):
-            if where := ", ".join(row.get(status, ())):
-                say(f"{row['variant']} is {words} than {rows[0]['variant']}, beyond noise, in: {where}.")
-        if row["verdict"] == "inconclusive":
-            say(
-                f"{row['variant']} has too few scored samples to tell. See why: backslide show {row['run_id']}"
-            )
-    say(f"Read the cases: backslide compare {rows[0]['run_id']} {rows[-1]['run_id']}")
+        if paired := row.against_first:
+            for word, categories in (("worse", paired.regressed), ("better", paired.improved)):
+                if where := ", ".join(categories):
+                    say(f"{row.variant} is {word} than {rows[0].variant}, beyond noise, in: {where}.")
+        if row.verdict == Verdict.INCONCLUSIVE:
+            say(f"{row.variant} has too few scored samples to tell. See why: backslide show {row.run_id}")
+    say(f"Read the cases: backslide compare {rows[0].run_id} {rows[-1].run_id}")
+
+
+def _cells(row: "VariantRow") -> list[str]:
+    from backslide.reports.wording import interval
+
+    own, paired, change = row.figures, row.against_first, "-"
+    if paired and paired.change is not None:
+        change = f"{paired.change * 100:+.1f} ± {(paired.change_margin or 0) * 100:.1f}"
+    ratios = (paired.cost_ratio, paired.latency_ratio) if paired else (None, None)
+    cost, latency = ("" if ratio is None else f" ({ratio:.2f}x)" for ratio in ratios)
+    return [
+        row.variant,
+        percent(own.pass_rate),
+        interval(own),
+        change,
+        f"{paired.worse} / {paired.better}" if paired else "-",
+        dollars(own.cost_mean_usd and own.cost_mean_usd * 1000) + cost,
+        duration(own.latency_p50_ms) + latency,
+        duration(own.latency_p95_ms),
+    ]

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -32,8 +34,8 @@ _NOT_KEPT = """
     group by model, not_kept
     order by "calls" desc
 """
-# Equal inputs and equal earlier replies should lead to an equal request. One that was also seen elsewhere
-# is left out, as calls made side by side may only have changed places.
+# Requests that differ although the inputs and the earlier replies were equal. A request that was seen twice
+# is left out: concurrent calls may only have changed their order.
 _VARYING = """
     with requests as (
         select model, role, grader, case_id, input_hash, prompt, tools, params,
@@ -62,23 +64,68 @@ _VARYING = """
 """
 
 
-def inspect_cache(store: Store) -> dict[str, Any]:
-    """Hits are those of the recent runs. Misses are explained for the newest run of each suite among them."""
+@dataclass(frozen=True)
+class RunHits:
+    run_id: str
+    suite: str
+    calls: int
+    replayed_calls: int
+    hit_rate: float | None
+
+
+@dataclass(frozen=True)
+class UnrecordedCalls:
+    """Calls whose replies the cache did not keep."""
+
+    suite: str
+    model: str | None
+    reason: str
+    calls: int
+
+
+@dataclass(frozen=True)
+class VaryingRequests:
+    """Requests that differ on every run, such as those with the time in their prompt."""
+
+    suite: str
+    model: str | None
+    role: str
+    grader: str | None
+    cases: int
+    case_id: str  # the example that `varies` is from
+    reason: str
+    part: str
+    varies: list[str]
+
+
+@dataclass(frozen=True)
+class CacheInspection:
+    path: str
+    bytes: int
+    recordings: int
+    hit_rate: float | None
+    models: list[dict[str, Any]]  # the table that `Recordings.summary` gives
+    runs: list[RunHits]
+    never_replayed: list[UnrecordedCalls | VaryingRequests]
+
+
+def inspect_cache(store: Store) -> CacheInspection:
+    """Measure the cache and the recent runs' hits, and explain the misses of each suite's newest run."""
     with closing(Recordings(store.cache)) as recordings:
         models = recordings.summary()
     runs = list(islice(newest_first(store), RECENT_RUNS))
-    hits = Views(store, [run.run_id for run in runs]).rows(_HITS)
-    calls = sum(run["calls"] for run in hits)
+    hits = [RunHits(**row) for row in Views(store, [run.run_id for run in runs]).rows(_HITS)]
+    calls = sum(run.calls for run in hits)
     newest = {run.suite: run for run in reversed(runs)}
-    return {
-        "path": os.fspath(store.cache),
-        "bytes": recordings.size(),
-        "recordings": sum(model["recordings"] for model in models),
-        "hit_rate": sum(run["replayed_calls"] for run in hits) / calls if calls else None,
-        "models": models,
-        "runs": hits,
-        "never_replayed": [found for run in newest.values() for found in _misses(store, run, runs)],
-    }
+    return CacheInspection(
+        path=os.fspath(store.cache),
+        bytes=recordings.size(),
+        recordings=sum(model["recordings"] for model in models),
+        hit_rate=sum(run.replayed_calls for run in hits) / calls if calls else None,
+        models=models,
+        runs=hits,
+        never_replayed=[found for run in newest.values() for found in _misses(store, run, runs)],
+    )
 
 
 def prune_cache(store: Store, unused_days: float) -> int:
@@ -87,8 +134,10 @@ def prune_cache(store: Store, unused_days: float) -> int:
         return recordings.prune(unused_days)
 
 
-def _misses(store: Store, run: StoredRun, runs: list[StoredRun]) -> list[dict[str, Any]]:
-    """Only runs of the same code are compared, since an edit is meant to change requests."""
+def _misses(
+    store: Store, run: StoredRun, runs: list[StoredRun]
+) -> Iterator[UnrecordedCalls | VaryingRequests]:
+    """Say why a run's calls never replay. It is compared only with runs of the same code."""
 
     def code(other: StoredRun) -> object:
         identity = other.suite, other.variant, other.task_hash, other.graders_hash
@@ -96,13 +145,13 @@ def _misses(store: Store, run: StoredRun, runs: list[StoredRun]) -> list[dict[st
 
     wanted = code(run)
     views = Views(store, [other.run_id for other in runs if code(other) == wanted])
-    found = views.rows(_NOT_KEPT, run.run_id)
+    yield from (UnrecordedCalls(run.suite, **row) for row in views.rows(_NOT_KEPT, run.run_id))
     for row in views.rows(_VARYING):
         parts = zip(("prompt", "tools", "parameters"), *row.pop("pair"), strict=True)
         part, one, other = next((each for each in parts if each[1] != each[2]), ("attachment", "", ""))
         reason = f"the {part} changed, though the code and the case did not"
-        found.append(row | {"reason": reason, "part": part, "varies": _varying_part(one or "", other or "")})
-    return [{"suite": run.suite, **row} for row in found]
+        varies = _varying_part(one or "", other or "")
+        yield VaryingRequests(run.suite, **row, reason=reason, part=part, varies=varies)
 
 
 def _varying_part(one: str, other: str) -> list[str]:

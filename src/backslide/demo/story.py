@@ -12,7 +12,10 @@ from rich.console import Console
 from rich.text import Text
 
 from backslide.demo.folder import OLD_PROMPT
-from backslide.reports.wording import Summary, inert, percent
+from backslide.states import Verdict
+from backslide.summary import Figures, Summary
+from backslide.text.escape import inert
+from backslide.text.format import percent
 from backslide.text.phrases import plural
 
 Commands = list[tuple[str, str]]
@@ -50,8 +53,10 @@ class Story:
         self._say(f"\n{title}", "bold cyan")
 
     def baseline(self, summary: Summary, file: Path) -> None:
-        size = f"{plural(summary['cases'], 'case')} x {plural(summary['samples_per_case'], 'sample')}"
-        self._say(f"{percent(summary['pass_rate'])} of {size} pass. The baseline is {os.path.relpath(file)}")
+        size = f"{plural(summary.total.cases, 'case')} x {plural(summary.run.samples_per_case, 'sample')}"
+        self._say(
+            f"{percent(summary.total.pass_rate)} of {size} pass. The baseline is {os.path.relpath(file)}"
+        )
 
     def diff(self, lines: list[str]) -> None:
         for line in lines:
@@ -59,7 +64,7 @@ class Story:
 
     def ending(self, summary: Summary, commands: Commands) -> None:
         self.step("What happened")
-        self._say(_moral(summary))
+        self._say(_conclusion(summary))
         if not shutil.which("backslide"):
             export = f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"'
             commands = [(export, "first, so that your shell finds backslide"), *commands]
@@ -72,14 +77,14 @@ class Story:
         self.console.print(inert(text), style=style, soft_wrap=not self.console.is_terminal)
 
 
-def _moral(summary: Summary) -> str:
-    def move(row: Summary) -> str:
-        return f"from {percent(row['baseline_rate'])} to {percent(row['pass_rate'])}"
+def _conclusion(summary: Summary) -> str:
+    def move(row: Figures) -> str:
+        return f"from {percent(row.baseline_rate)} to {percent(row.pass_rate)}"
 
-    if summary["verdict"] == "inconclusive":
+    if summary.verdict == Verdict.INCONCLUSIVE:
         return "The gate could not tell, for the reason given above. That never counts as a pass."
-    total = f"The total went {move(summary)}"
-    if summary["verdict"] == "pass":
+    total = f"The total went {move(summary.total)}"
+    if summary.verdict == Verdict.PASS:
         return f"{total}, and no category fell by more than noise explains. `backslide run` exits 0 here."
-    fallen = [f"{row['category']} fell {move(row)}" for row in summary["categories"] if row["regressed"]]
+    fallen = [f"{row.category} fell {move(row)}" for row in summary.categories if row.regressed]
     return f"{', and '.join([total, *fallen])}. `backslide run` exits 1 here, which stops the merge."

@@ -3,8 +3,6 @@
 A change that accepts its own run passes the gate by construction, so its reviewer must be told.
 """
 
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -13,22 +11,24 @@ import polars as pl
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.snapshot import Snapshot, hidden_id
 from backslide.errors import InputError
-from backslide.reports.wording import percent
+from backslide.provenance.git import GitError, git, git_bytes
+from backslide.states import SCORED, Outcome
+from backslide.text.format import percent
 from backslide.text.phrases import listed, plural
 
 _ENDING = ".baseline.jsonl"
 
 
 def baseline_edits(folder: Path, commit: str) -> list[str]:
-    """Sentences, or none if no file differs. Where git cannot tell, they say so."""
+    """Describe each difference in a sentence. If git cannot read the commit, the one sentence says so."""
     try:
-        names = os.fsdecode(_git(folder, "ls-tree", "-z", "--name-only", "--end-of-options", commit))
+        names = git(folder, "ls-tree", "-z", "--name-only", "--end-of-options", commit)
         before = {
-            name: _git(folder, "show", f"{commit}:./{name}")
+            name: git_bytes(folder, "show", f"{commit}:./{name}")
             for name in names.split("\0")
             if name.endswith(_ENDING)
         }
-    except (OSError, subprocess.CalledProcessError):
+    except GitError:
         return [
             f"Whether the baseline file was edited is unknown, because git cannot read {commit}. "
             "Fetch that commit (on GitHub, check out with fetch-depth: 2)."
@@ -42,10 +42,6 @@ def baseline_edits(folder: Path, commit: str) -> list[str]:
             lines.append(f"The baseline file {name} is edited, and this run is compared with the edited one.")
             lines += _differences(before[name], path)
     return lines
-
-
-def _git(folder: Path, *arguments: str) -> bytes:
-    return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True).stdout
 
 
 def _differences(content: bytes, path: Path) -> list[str]:
@@ -78,12 +74,12 @@ def _differences(content: bytes, path: Path) -> list[str]:
 
 
 def _ids(snapshot: Snapshot) -> dict[str, str | None]:
-    """Visible ids by their hidden form, so that a case frozen into the hold-out is neither lost nor named."""
+    """Map each case's hashed id to its id, or to None in the hold-out. A case keeps its key on moving there."""
     rows = snapshot.cases.select("case_id", "holdout").iter_rows()
     return {name if hidden else hidden_id(name): None if hidden else name for name, hidden in rows}
 
 
 def _rates(snapshot: Snapshot) -> pl.DataFrame:
-    scored = snapshot.evidence.samples.filter(pl.col("outcome").is_in(["pass", "fail", "task_error"]))
-    rates = scored.group_by("case_id").agg(rate=(pl.col("outcome") == "pass").mean())
+    scored = snapshot.evidence.samples.filter(pl.col("outcome").is_in(SCORED))
+    rates = scored.group_by("case_id").agg(rate=(pl.col("outcome") == Outcome.PASS).mean())
     return rates.join(snapshot.cases.select("case_id", "category"), on="case_id")

@@ -6,8 +6,10 @@ The cases that matter most come first and get the most room. Equal texts are sto
 from collections import defaultdict
 from typing import Any
 
-from backslide.report import Report
-from backslide.reports.samples import Earlier, fields
+from backslide.gate.decision import FindingStatus
+from backslide.reports.baseline_text import BaselineText, case_fields
+from backslide.reports.reader import RunReader
+from backslide.states import Phase
 
 MOST_CASES, MOST_SAMPLES = 20_000, 80_000
 DETAILED_CASES = 300
@@ -72,12 +74,12 @@ class _Texts:
         return self.numbers.setdefault(text, len(self.numbers))
 
 
-def pack(report: Report, earlier: Earlier) -> dict[str, Any]:
-    """`texts`, and `cases` that refer to them by number; cases.js names the places in each list."""
+def pack(report: RunReader, baseline: BaselineText) -> dict[str, Any]:
+    """The data for cases.js: a list of `texts`, and `cases` that refer to them by position."""
     cases = _ranked(report)
     counts = {
         row["case_id"]: row["drawn"]
-        for row in earlier.views.rows("select case_id, count(*) as drawn from samples group by case_id")
+        for row in baseline.views.rows("select case_id, count(*) as drawn from samples group by case_id")
     }
     listed, room = [], MOST_SAMPLES
     for case in cases[:MOST_CASES]:
@@ -92,12 +94,14 @@ def pack(report: Report, earlier: Earlier) -> dict[str, Any]:
         most = min(10_000, max(_SHORTEST, _CHARACTERS // max(1, drawn) // 10 * 10))
         limits.append(most)
         samples = defaultdict(list)
-        for sample in earlier.views.rows(_SAMPLES, ids, report.run_id, most, detailed, 20 if detailed else 3):
+        for sample in baseline.views.rows(
+            _SAMPLES, ids, report.run_id, most, detailed, 20 if detailed else 3
+        ):
             samples[sample["run_id"], sample["case_id"], sample["case_hash"]].append(sample)
         for case in part:
             now, before = (
                 [_sample(sample, text) for sample in samples[run_id, case["case_id"], case["case_hash"]]]
-                for run_id in (report.run_id, earlier.run_id)
+                for run_id in (report.run_id, baseline.run_id)
             )
             packed.append(_case(case, text, most) | {"now": now, "before": before})
     return {
@@ -108,10 +112,10 @@ def pack(report: Report, earlier: Earlier) -> dict[str, Any]:
     }
 
 
-def _ranked(report: Report) -> list[dict[str, Any]]:
-    summary = report.to_dict()
-    blocked = {row["category"] for row in summary["categories"] if row["regressed"]}
-    named = {finding.get("case_id") for finding in summary["findings"] if finding["status"] == "regressed"}
+def _ranked(report: RunReader) -> list[dict[str, Any]]:
+    summary = report.summary
+    blocked = set(summary.blocked_categories)
+    named = {finding.case_id for finding in summary.findings_with(FindingStatus.REGRESSED)}
 
     def rank(case: dict[str, Any]) -> tuple[Any, ...]:
         rate = case["pass_rate"] or 0
@@ -136,7 +140,7 @@ def _case(case: dict[str, Any], text: _Texts, most: int) -> dict[str, Any]:
         "rate": case["pass_rate"],
         "was": case["baseline_rate"],
         **{
-            name: [(key, text(value, most)) for key, value in fields(case[name]).items()]
+            name: [(key, text(value, most)) for key, value in case_fields(case[name]).items()]
             for name in ("inputs", "expect", "metadata")
         },
     }
@@ -157,7 +161,7 @@ def _sample(sample: dict[str, Any], text: _Texts) -> tuple[Any, ...]:
     ]
     return (
         sample["sample"],
-        int(sample["phase"] != "first"),
+        int(sample["phase"] != Phase.FIRST),
         sample["outcome"],
         text(sample["output"]),
         text(sample["error"]),

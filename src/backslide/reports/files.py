@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from backslide.errors import InputError
 
 if TYPE_CHECKING:
-    from backslide.report import Report
+    from backslide.reports.reader import RunReader
 
 _SOURCES = (
     ".py",
@@ -57,13 +57,13 @@ class Outputs:
         return {kind: Path(path).expanduser() for kind, path in given.items() if path is not None}
 
     def check(self) -> None:
-        """Refuse what would fail, or destroy something, once the run has been paid for."""
+        """Refuse a file that cannot or must not be written. Call this before the run is paid for."""
         for kind, path in self.paths.items():
             check_target(f"--{kind}", path)
         if len({path.resolve() for path in self.paths.values()}) < len(self.paths):
             raise InputError("Two reports would go to one file. Give each its own name.")
 
-    def write(self, report: Report) -> list[Path]:
+    def write(self, report: RunReader) -> list[Path]:
         for kind, path in self.paths.items():
             text = self._render(kind, report)
             write_target(path, text)
@@ -72,7 +72,7 @@ class Outputs:
                     file.write(f"{text}\n")
         return list(self.paths.values())
 
-    def _render(self, kind: str, report: Report) -> str:
+    def _render(self, kind: str, report: RunReader) -> str:
         if kind == "html":
             from backslide.reports.html import render
 
@@ -102,6 +102,6 @@ def check_target(option: str, path: Path) -> None:
 
 
 def write_target(path: Path, text: str) -> None:
-    """Written in place, since users name links, pipes and /dev/stdout, which a rename would replace."""
+    """Write a report in place. A rename would replace a link, a pipe or /dev/stdout, which users do name."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8", newline="\n")

@@ -8,7 +8,8 @@ from typing import Any
 import httpx
 import orjson
 
-from backslide.reports.wording import inert, one_line
+from backslide.text.escape import inert
+from backslide.text.format import one_line
 from backslide.text.json import digest
 
 _AUTHOR = "github-actions[bot]"

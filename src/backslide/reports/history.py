@@ -1,19 +1,21 @@
 """A suite's runs over commits, as figures and as one page."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Any
 
 from backslide.errors import InputError
 from backslide.reports.templating import page
+from backslide.states import Trigger, Verdict
 from backslide.store.files import Store
 from backslide.store.runs import complete_runs, newest_first
 from backslide.store.views import Views
+from backslide.summary import PassRate, Record, from_row
+from backslide.text.format import iso_time
 
 MOST_RUNS = 1000
 _MOST_CELLS = 500_000
 _FIGURES = '"cases", pass_rate, pass_low, pass_high, cost_mean_usd, latency_p50_ms, latency_p95_ms'
-_ABOUT = ("run_id", "git_commit", "git_dirty", "trigger", "verdict", "is_full")
 _CATEGORIES = f"""
     with blocked as (
         select distinct run_id, category, true as regressed
@@ -24,7 +26,8 @@ _CATEGORIES = f"""
     from history left join blocked using (run_id, category)
     order by category
 """
-# Cases come in the order of their cumulative sum (Page 1954), which a lasting shift raises and flakiness does not.
+# Cases with a lasting shift come first. They are ranked by the cumulative sum of their distance from their own
+# mean (Page 1954), which such a shift raises and flakiness does not.
 _CASES = """
     with centred as (
         select *, pass_rate - avg(pass_rate) over (partition by case_id) as excess
@@ -46,9 +49,53 @@ _CASES = """
 """
 
 
-def gather(
-    store: Store, suite: str | None = None, *, last: int = 60, partial: bool = False
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Trend(PassRate):
+    """The figures that are charted over time."""
+
+    cost_mean_usd: float | None
+    latency_p50_ms: float | None
+    latency_p95_ms: float | None
+
+
+@dataclass(frozen=True)
+class CategoryTrend(Trend):
+    category: str
+    regressed: bool
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    role: str
+    model: str | None
+    served_model: str | None
+
+
+@dataclass(frozen=True)
+class PastRun(Trend):
+    run_id: str
+    git_commit: str | None
+    git_dirty: bool | None
+    trigger: Trigger
+    verdict: Verdict
+    is_full: bool
+    started_at: str
+    categories: list[CategoryTrend]
+    models: list[ServedModel]
+    model_changes: list[str]  # a sentence for each role whose model differs from the run before
+
+    def served(self, role: str) -> str:
+        names = {model.served_model or model.model for model in self.models if model.role == role}
+        return ", ".join(sorted(filter(None, names)))
+
+
+@dataclass(frozen=True)
+class History:
+    suite: str
+    runs: list[PastRun]  # the oldest first
+
+
+def gather(store: Store, suite: str | None = None, *, last: int = 60, partial: bool = False) -> History:
     """The latest complete runs of a suite (by default the latest run's), oldest first. Variants are left out.
 
     So are runs of some of the cases, unless `partial`: their rates are not comparable with the others'.
@@ -64,26 +111,32 @@ def gather(
             f"Its suites: {names}.{'' if partial else ' Add --partial to count smoke runs and other selections.'}"
         )
     views = Views(store, [run.run_id for run in found])
-    totals = _by_run(views, f"select run_id, {_FIGURES} from run_metrics")
-    categories = _by_run(views, _CATEGORIES)
-    models = _by_run(views, "select distinct run_id, role, model, served_model from models order by all")
-    runs: list[dict[str, Any]] = [
-        {name: getattr(run, name) for name in _ABOUT}
-        | {"started_at": run.started_at.isoformat(timespec="seconds") + "Z"}
-        | totals[run.run_id][0]
-        | {"categories": categories[run.run_id], "models": models[run.run_id], "model_changes": []}
+    totals = {row["run_id"]: row for row in views.rows(f"select run_id, {_FIGURES} from run_metrics")}
+    categories = _by_run(views, CategoryTrend, _CATEGORIES)
+    models = _by_run(
+        views, ServedModel, "select distinct run_id, role, model, served_model from models order by all"
+    )
+    runs = [
+        PastRun(
+            **totals[run.run_id],
+            **{
+                name: getattr(run, name)
+                for name in ("git_commit", "git_dirty", "trigger", "verdict", "is_full")
+            },
+            started_at=iso_time(run.started_at),
+            categories=categories[run.run_id],
+            models=models[run.run_id],
+            model_changes=[],
+        )
         for run in found
     ]
-    for role in ("task", "judge"):
-        served = [(run, names) for run in runs if (names := _served(run, role))]
-        for (_, before), (run, now) in pairwise(served):
-            if before != now:
-                run["model_changes"].append(f"The {role}'s model: {before} → {now}")
-    return {"suite": suite, "runs": runs}
+    for run, role, before in _model_changes(runs):
+        run.model_changes.append(f"The {role}'s model: {before} → {run.served(role)}")
+    return History(found[0].suite, runs)
 
 
-def render(store: Store, history: dict[str, Any]) -> str:
-    ids = [run["run_id"] for run in history["runs"]]
+def render(store: Store, history: History) -> str:
+    ids = [run.run_id for run in history.runs]
     rows = Views(store, ids).rows(_CASES, ids, _MOST_CELLS // len(ids))
     cases = []
     for row in rows:
@@ -96,16 +149,25 @@ def render(store: Store, history: dict[str, Any]) -> str:
             {"id": row["case_id"], "category": row["category"], "moved": row["moved"], "cells": cells}
         )
     unlisted = rows[0]["total"] - len(rows) if rows else 0
-    return page("history.html", ["history.js"], history | {"cases": cases}, unlisted=unlisted, **history)
+    new_models = {run.run_id: run.served(role) for run, role, _ in reversed(_model_changes(history.runs))}
+    data = {"suite": history.suite, "runs": history.runs, "cases": cases, "new_models": new_models}
+    return page(
+        "history.html", ["history.js"], data, suite=history.suite, runs=history.runs, unlisted=unlisted
+    )
 
 
-def _by_run(views: Views, query: str) -> dict[str, list[dict[str, Any]]]:
+def _by_run(views: Views, kind: type[Record], query: str) -> dict[str, list[Record]]:
     grouped = defaultdict(list)
     for row in views.rows(query):
-        grouped[row.pop("run_id")].append(row)
+        grouped[row["run_id"]].append(from_row(kind, row))
     return grouped
 
 
-def _served(run: dict[str, Any], role: str) -> str:
-    names = {model["served_model"] or model["model"] for model in run["models"] if model["role"] == role}
-    return ", ".join(sorted(filter(None, names)))
+def _model_changes(runs: list[PastRun]) -> list[tuple[PastRun, str, str]]:
+    """Each run and role whose model changed, with the model that it had before."""
+    return [
+        (run, role, before.served(role))
+        for role in ("task", "judge")
+        for before, run in pairwise(run for run in runs if run.served(role))
+        if before.served(role) != run.served(role)
+    ]

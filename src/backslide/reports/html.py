@@ -4,31 +4,28 @@ import math
 from collections import Counter
 from typing import Any
 
-from backslide.report import Report
-from backslide.reports import explorer, layout, wording
-from backslide.reports.samples import find_earlier, flip_outputs
+from backslide.reports import explorer
+from backslide.reports.baseline_text import find_baseline_text, flip_examples
+from backslide.reports.reader import RunReader
 from backslide.reports.templating import page
-from backslide.reports.wording import Summary
 from backslide.store.views import Views
+from backslide.summary import Figures, Flip, from_row
 
 _MOST_CATEGORIES, _FINEST, _MOST_BINS = 500, 24, 20
 
 
-def render(report: Report) -> str:
-    summary, earlier = report.to_dict(), find_earlier(report)
-    # Costs and latencies of other cases would differ for no fault of the change.
-    alike = earlier.views.rows(
-        'from run_metrics where run_id = ? and "cases" = ?', earlier.run_id, summary["cases"]
+def render(report: RunReader) -> str:
+    summary, baseline = report.summary, find_baseline_text(report)
+    # The baseline's costs and latencies are shown only if it ran as many cases. Other cases cost otherwise.
+    alike = baseline.views.rows(
+        'from run_metrics where run_id = ? and "cases" = ?', baseline.run_id, summary.total.cases
     )
-    ranges = {row["category"]: row for row in report.views.rows("from baseline_intervals")}
-    rows = [row | {"before": ranges.get(row["category"])} for row in layout.category_rows(summary)]
-    worse = wording.worse_flips(summary)
-    blocked = {row["category"] for row in rows if row["regressed"]}
-    culprits = [flip for flip in worse if flip["category"] in blocked] or worse
-    reasons = Counter(flip["reason"] for flip in culprits if flip["reason"]).most_common(3)
-    data = explorer.pack(report, earlier)
+    rows, worse, blocked = summary.categories_worst_first, summary.worse, set(summary.blocked_categories)
+    culprits = [flip for flip in worse if flip.category in blocked] or worse
+    reasons = Counter(flip.reason for flip in culprits if flip.reason).most_common(3)
+    data = explorer.pack(report, baseline)
     data["spreads"] = {
-        measure: _histogram(earlier.views, measure, report.run_id, earlier.run_id if alike else None)
+        measure: _histogram(baseline.views, measure, report.run_id, baseline.run_id if alike else None)
         for measure in ("latency_ms", "cost_usd")
     }
     return page(
@@ -36,31 +33,32 @@ def render(report: Report) -> str:
         ["vendor/diff.min.js", "cases.js", "report.js"],
         data,
         summary=summary,
-        compared=summary["baseline_run_id"] is not None,
-        earlier=earlier,
-        before=alike[0] if alike else None,
-        pairing_note=layout.pairing_note(summary),
-        blocking=layout.blocking(summary),
+        compared=summary.compared,
+        baseline=baseline,
+        before=from_row(Figures, alike[0]) if alike else None,
         rows=rows[:_MOST_CATEGORIES],
-        total=layout.total_row(summary) | {"before": ranges.get(None)},
+        baseline_ranges={row["category"]: row for row in report.views.rows("from baseline_intervals")},
         worse=worse,
         culprits=culprits,
         reasons=reasons,
-        examples=flip_outputs(report, earlier, _typical(culprits, rows, reasons)),
-        unpaired={kind: layout.unpaired_ids(summary, kind) for kind in ("new", "edited", "removed")},
+        examples=flip_examples(report, baseline, _typical(culprits, rows, reasons)),
+        unpaired={kind: summary.unpaired_ids(kind) for kind in ("new", "edited", "removed")},
         models=report.views.rows('from models order by role desc, "calls" desc limit 20'),
         packed=data | {"detailed": explorer.DETAILED_CASES},
     )
 
 
-def _typical(flips: list[Summary], rows: list[Summary], reasons: list[tuple[str, int]]) -> list[Summary]:
-    """The largest drop, for the commonest reason if it can be, in the worst category or the two worst blocked."""
+def _typical(flips: list[Flip], rows: list[Figures], reasons: list[tuple[str, int]]) -> list[Flip]:
+    """Choose the examples: one from the worst category, and one from the next if that is blocked too.
+
+    Each is its category's largest drop, among those with the commonest reason if there are any.
+    """
     common = [reason for reason, _ in reasons[:1]]
-    best: dict[str, Summary] = {}
-    for flip in sorted(flips, key=lambda flip: flip["reason"] not in common):
-        best.setdefault(flip["category"], flip)
-    shown = [row for row in rows if row["category"] in best]
-    return [best[row["category"]] for row in shown[:2] if row is shown[0] or row["regressed"]]
+    best: dict[str, Flip] = {}
+    for flip in sorted(flips, key=lambda flip: flip.reason not in common):
+        best.setdefault(flip.category, flip)
+    shown = [row for row in rows if row.category in best]
+    return [best[row.category] for row in shown[:2] if row is shown[0] or row.regressed]
 
 
 def _histogram(views: Views, measure: str, run_id: str, baseline_id: str | None) -> dict[str, Any] | None:

@@ -6,74 +6,83 @@ only with `include_text`. Every other text that a user or a model wrote passes t
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from backslide.report import Report
-from backslide.reports import layout, wording
-from backslide.reports.samples import find_earlier, flip_outputs
-from backslide.reports.wording import Summary
+from backslide.baseline.changes import ChangeKind
+from backslide.gate.decision import FindingStatus
+from backslide.reports import wording
+from backslide.reports.baseline_text import FlipExample, find_baseline_text, flip_examples
+from backslide.reports.reader import RunReader
+from backslide.states import Verdict
+from backslide.summary import Flip, Summary
 from backslide.text.escape import inert, markdown_text
-from backslide.text.format import one_line, percent
+from backslide.text.format import one_line, p_value, percent
 from backslide.text.phrases import plural
 
 # GitHub takes 65,536 characters. The rest is left for what the Action adds.
 MOST_BYTES = 60_000
 
-_ICONS = {"pass": "✅", "regression": "❌", "inconclusive": "⚠️"}
-_MARKS = {"regressed": "❌ regressed", "undecided": "⚠️ not settled", "watch": "watch", "improved": "improved"}
+_ICONS = {Verdict.PASS: "✅", Verdict.REGRESSION: "❌", Verdict.INCONCLUSIVE: "⚠️"}
+_MARKS = {FindingStatus.REGRESSED: "❌ regressed", FindingStatus.UNDECIDED: "⚠️ not settled"}
 
 
-def render(report: Report, *, include_text: bool = False, since: str | None = None) -> str:
-    """`since` is a git commit, with whose baseline file the present one is compared."""
-    summary = report.to_dict()
-    review = [change["message"] for change in summary["changes"] if change["kind"] == "gate"]
-    if removed := layout.unpaired_ids(summary, "removed"):
+def render(report: RunReader, *, include_text: bool = False, since: str | None = None) -> str:
+    """Write the comment. With `since`, a git commit, it warns of edits to the baseline file since then."""
+    summary = report.summary
+    review = [change.message for change in summary.changes if change.kind == ChangeKind.GATE]
+    if removed := summary.unpaired_ids("removed"):
         review.append(f"{plural(len(removed), 'case')} removed: {one_line(', '.join(removed[:50]))}")
-    if since and summary["suite_file"]:
+    if since and summary.run.suite_file:
         from backslide.reports.baseline_edits import baseline_edits
 
-        review += baseline_edits(Path(summary["suite_file"]).parent, since)
-    outputs = []
+        review += baseline_edits(Path(summary.run.suite_file).parent, since)
+    outputs, changes = [], [change.message for change in summary.changes]
     if include_text:
-        earlier = find_earlier(report)
-        outputs = flip_outputs(report, earlier, wording.worse_flips(summary)[:10])
-        told = [{"message": earlier.note, "diff": None}] if earlier.note else []
-        summary = summary | {"changes": earlier.changes + told}
+        baseline = find_baseline_text(report)
+        outputs = flip_examples(report, baseline, summary.worse[:10])
+        summary = replace(summary, changes=baseline.changes)
+        changes += filter(None, [baseline.note])
     for most in (25, 12, 6, 3, 1):
-        text = "\n\n".join(_blocks(summary, review, outputs, include_text, most)) + "\n"
+        text = "\n\n".join(_blocks(summary, review, changes, outputs, include_text, most)) + "\n"
         if len(text.encode()) <= MOST_BYTES:
             break
     return text
 
 
 def _blocks(
-    summary: Summary, review: list[str], outputs: list[Summary], include_text: bool, most: int
+    summary: Summary,
+    review: list[str],
+    changes: list[str],
+    outputs: list[FlipExample],
+    include_text: bool,
+    most: int,
 ) -> Iterator[str]:
-    verdict = summary["verdict"]
+    verdict = summary.verdict
     yield f"## {_ICONS[verdict]} {wording.VERDICTS[verdict]} {markdown_text(wording.headline(summary))}"
     yield markdown_text(wording.scope(summary))
     if review:
         lines = ["[!WARNING]", "**This change alters what the gate checks.**", *_list(review, 10).split("\n")]
         yield "\n".join(f"> {line}" for line in lines)
-    yield from _section("Blocked", layout.blocking(summary), min(most, 6))
-    yield from _section("Not settled", wording.findings(summary, "undecided"), min(most, 6))
+    yield from _section("Blocked", wording.blocking(summary), min(most, 6))
+    yield from _section("Not settled", wording.findings(summary, FindingStatus.UNDECIDED), min(most, 6))
     yield from _categories(summary, most)
-    yield from _changes(summary, include_text, most)
-    if worse := wording.worse_flips(summary):
+    yield from _section("What changed", changes, 2 * most)
+    yield from _diffs(summary, include_text, most)
+    if worse := summary.worse:
         yield f"### {plural(len(worse), 'case')} got worse"
         yield from _flips(worse, include_text, min(most, 15))
     for flip in outputs[:most]:
-        yield from _folded("Outputs of", flip["case_id"], [_outputs(flip)])
-    if better := wording.better_flips(summary):
+        yield from _folded("Outputs of", flip.case_id, [_outputs(flip)])
+    if better := summary.better:
         yield from _folded(f"{plural(len(better), 'case')} got better", "", _flips(better, False, most))
-    yield from _section("To watch", wording.findings(summary, "watch"), min(most, 3))
-    yield from _section("Improved", wording.findings(summary, "improved"), min(most, 3))
-    bugs = [f"{bug['case_id']} passes {percent(bug['pass_rate'])}" for bug in summary["known_failures"]]
+    yield from _section("To watch", wording.findings(summary, FindingStatus.WATCH), min(most, 3))
+    yield from _section("Improved", wording.findings(summary, FindingStatus.IMPROVED), min(most, 3))
+    bugs = [f"{bug.case_id} passes {percent(bug.pass_rate)}" for bug in summary.known_failures]
     yield from _section("Known failures (open bugs)", bugs, min(most, 5))
     errors = [
-        f"{error['samples']:,} x {error['outcome']}, as in {error['case_id']}"
-        + f": {error['message']}" * include_text
-        for error in summary["errors"]
+        f"{error.samples:,} x {error.outcome}, as in {error.case_id}" + f": {error.message}" * include_text
+        for error in summary.errors
     ]
     yield from _section("Errors", errors, min(most, 5))
     yield from _section("Bill", wording.bill(summary), 5)
@@ -81,31 +90,29 @@ def _blocks(
 
 
 def _categories(summary: Summary, most: int) -> Iterator[str]:
-    compared = summary["baseline_run_id"] is not None
-    rows = layout.category_rows(summary)
-    names = [_name(row["category"]) for row in rows[:most]]
+    compared = summary.compared
+    rows = summary.categories_worst_first
+    names = [_name(row.category) for row in rows[:most]]
     cells = (
         [
             name,
-            f"{row['cases']:,}",
-            *[percent(row["baseline_rate"])] * compared,
-            markdown_text(percent(row["pass_rate"])),
+            f"{row.cases:,}",
+            *[percent(row.baseline_rate)] * compared,
+            markdown_text(percent(row.pass_rate)),
             wording.interval(row),
-            *[wording.points(row), wording.p_value(row["p_value"]), _MARKS.get(row["mark"], "")] * compared,
+            *[wording.change(row), p_value(row.p_value), _MARKS.get(row.mark, row.mark) if row.mark else ""]
+            * compared,
         ]
-        for name, row in zip(
-            [*names, "**All cases**"], [*rows[:most], layout.total_row(summary)], strict=True
-        )
+        for name, row in zip([*names, "**All cases**"], [*rows[:most], summary.total], strict=True)
     )
     columns = ["Category", "Cases", *["Baseline"] * compared, "Pass", "95% range"]
     yield _table([*columns, *["Points", "p", ""] * compared], cells)
     yield from _more(len(rows) - most)
-    yield from filter(None, [layout.pairing_note(summary)])
+    yield from filter(None, [wording.pairing_note(summary)])
 
 
-def _changes(summary: Summary, include_text: bool, most: int) -> Iterator[str]:
-    yield from _section("What changed", [change["message"] for change in summary["changes"]], 2 * most)
-    diffs = [change["diff"].splitlines() for change in summary["changes"] if change["diff"]]
+def _diffs(summary: Summary, include_text: bool, most: int) -> Iterator[str]:
+    diffs = [change.diff.splitlines() for change in summary.changes if change.diff]
     if include_text:
         for lines in diffs:
             yield _diff(lines, 2 * most)
@@ -113,14 +120,14 @@ def _changes(summary: Summary, include_text: bool, most: int) -> Iterator[str]:
         yield "The text of the change, and the outputs, are in the HTML report."
 
 
-def _flips(flips: list[Summary], reasons: bool, most: int) -> Iterator[str]:
+def _flips(flips: list[Flip], reasons: bool, most: int) -> Iterator[str]:
     cells = (
         [
-            _name(flip["case_id"]),
-            _name(flip["category"]),
-            percent(flip["baseline_rate"]),
-            percent(flip["pass_rate"]),
-            *[markdown_text(flip["reason"] or "", 200)] * reasons,
+            _name(flip.case_id),
+            _name(flip.category),
+            percent(flip.baseline_rate),
+            percent(flip.pass_rate),
+            *[markdown_text(flip.reason or "", 200)] * reasons,
         ]
         for flip in flips[:most]
     )
@@ -128,24 +135,23 @@ def _flips(flips: list[Summary], reasons: bool, most: int) -> Iterator[str]:
     yield from _more(len(flips) - most)
 
 
-def _outputs(flip: Summary) -> str:
-    lines = [f"  {line}" for line in flip["input"].splitlines()[:10]]
-    for sign, text in (("-", flip["before"]), ("+", flip["now"])):
+def _outputs(flip: FlipExample) -> str:
+    lines = [f"  {line}" for line in flip.input.splitlines()[:10]]
+    for sign, text in (("-", flip.before), ("+", flip.now)):
         lines += [f"{sign} {line}" for line in (text or "").splitlines()[:15]]
     return _diff(lines, 50)
 
 
 def _figures(summary: Summary, most: int) -> Iterator[str]:
     cells = (
-        [_name(check["grader"]), percent(check["pass_rate"]), wording.interval(check)]
-        for check in summary["checks"][:most]
+        [_name(check.grader), percent(check.pass_rate), wording.interval(check)]
+        for check in summary.checks[:most]
     )
-    if summary["checks"]:
+    if summary.checks:
         yield _table(["Check", "Pass", "95% range"], cells)
-        yield from _more(len(summary["checks"]) - most)
-    p50, p95 = (wording.duration(summary[name]) for name in ("latency_p50_ms", "latency_p95_ms"))
-    rates = [f"Rates: {', '.join(rates)}."] if (rates := wording.dashboard(summary)) else []
-    yield _list([f"Latency: p50 {p50}, p95 {p95}.", *rates, *wording.notes(summary)], most)
+        yield from _more(len(summary.checks) - most)
+    rates = [f"Rates: {', '.join(rates)}."] if (rates := wording.dashboard(summary.total)) else []
+    yield _list([wording.latency(summary.total), *rates, *wording.notes(summary)], most)
 
 
 def _name(text: str) -> str:

@@ -1,18 +1,19 @@
 """One case of a run, with each of its samples."""
 
-import difflib
 import textwrap
 from typing import Any
 
 import orjson
 
 from backslide.errors import InputError
-from backslide.report import Report
-from backslide.reports.wording import dollars, duration
+from backslide.reports.reader import RunReader
+from backslide.states import Outcome, Phase
 from backslide.store.holdout_looks import record_holdout_look
 from backslide.store.views import Views
+from backslide.text.format import dollars, duration
 from backslide.text.json import to_text
 from backslide.text.phrases import plural
+from backslide.text.spelling import closest
 
 _MOST_CHARACTERS, _MOST_EXTRA = 2000, 3
 _SAMPLES = """
@@ -22,13 +23,11 @@ _SAMPLES = """
 """
 
 
-def case_details(report: Report, case_id: str, reveal: bool = False) -> dict[str, Any]:
+def case_details(report: RunReader, case_id: str, reveal: bool = False) -> dict[str, Any]:
     query = "select case_id, category, difficulty, holdout, inputs, expect, metadata from raw.cases where selected"
     found = report.views.rows(f"{query} and case_id = ?", case_id)
     if not found:
-        close = difflib.get_close_matches(
-            case_id, report.views.column("select case_id from cases limit 5000")
-        )
+        close = closest(case_id, report.views.column("select case_id from cases limit 5000"))
         hint = f"Did you mean {', '.join(close)}?" if close else "List its cases with `backslide cases list`."
         raise InputError(f'Run {report.run_id} has no case "{case_id}". {hint}')
     case = found[0]
@@ -45,7 +44,7 @@ def case_details(report: Report, case_id: str, reveal: bool = False) -> dict[str
         **case,
         **{name: orjson.loads(case[name]) for name in ("inputs", "expect", "metadata")},
         "samples": report.views.rows(_SAMPLES, report.run_id, case_id),
-        "baseline_samples": [sample for sample in before if sample["phase"] == "first"],
+        "baseline_samples": [sample for sample in before if sample["phase"] == Phase.FIRST],
     }
 
 
@@ -57,15 +56,15 @@ def case_text(case: dict[str, Any]) -> str:
         )
     for section in ("inputs", "expect"):
         lines += [f"{section}.{name}: {_shortened(to_text(value))}" for name, value in case[section].items()]
-    first = [sample for sample in case["samples"] if sample["phase"] == "first"]
+    first = [sample for sample in case["samples"] if sample["phase"] == Phase.FIRST]
     extra = case["samples"][len(first) :]
     for sample in case["baseline_samples"][:1]:
-        passes = sum(item["outcome"] == "pass" for item in case["baseline_samples"])
+        passes = sum(item["outcome"] == Outcome.PASS for item in case["baseline_samples"])
         lines += _sample(f"Baseline ({passes} of {len(case['baseline_samples'])} passed), sample", sample)
     for sample in first + extra[:_MOST_EXTRA]:
-        lines += _sample("Sample" if sample["phase"] == "first" else "Second look, sample", sample)
+        lines += _sample("Sample" if sample["phase"] == Phase.FIRST else "Second look, sample", sample)
     if len(extra) > _MOST_EXTRA:
-        passes = sum(sample["outcome"] == "pass" for sample in extra)
+        passes = sum(sample["outcome"] == Outcome.PASS for sample in extra)
         lines.append(
             f"\nIn all, {passes} of the second look's {len(extra)} samples passed. --json has every one."
         )

@@ -4,7 +4,8 @@ import csv
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from backslide.reports.wording import inert, one_line
+from backslide.text.escape import inert
+from backslide.text.format import one_line
 from backslide.text.json import to_text
 from backslide.text.phrases import plural
 

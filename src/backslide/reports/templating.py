@@ -12,6 +12,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from backslide.reports import wording
+from backslide.text.format import dollars, duration, one_line, p_value, percent
+from backslide.text.phrases import plural
 
 _HERE = Path(__file__).parent
 
@@ -21,7 +23,7 @@ def fill(template: str, **values: Any) -> str:
 
 
 def page(template: str, scripts: Sequence[str], data: Any, **values: Any) -> str:
-    """`data` reaches the scripts as JSON. The page's policy lets only these scripts run, and nothing load."""
+    """Fill a page, giving `data` to its scripts as JSON. Its security policy lets nothing else run or load."""
     style = "\n".join(map(_asset, ["vendor/uPlot.min.css", "page.css"]))
     script = "\n".join(map(_asset, ["vendor/uPlot.iife.min.js", "page.js", *scripts]))
     policy = (
@@ -44,8 +46,8 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals["wording"] = wording
-    for name in ("percent", "interval", "points", "p_value", "dollars", "duration", "plural", "one_line"):
-        environment.filters[name] = getattr(wording, name)
+    filters = (percent, p_value, dollars, duration, one_line, plural, wording.interval, wording.change)
+    environment.filters |= {function.__name__: function for function in filters}
     return environment
 
 

@@ -3,6 +3,7 @@
 import io
 import shlex
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -10,14 +11,24 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from backslide.report import Report
+from backslide.baseline.changes import ChangeKind
+from backslide.gate.decision import FindingStatus
 from backslide.reports import wording
-from backslide.reports.layout import blocking, category_rows
-from backslide.reports.wording import Summary, inert, one_line, percent
+from backslide.reports.reader import RunReader
+from backslide.states import Verdict
 from backslide.store.files import store_root
+from backslide.summary import ErrorGroup, Flip, KnownFailure, Summary
+from backslide.text.escape import inert
+from backslide.text.format import one_line, p_value, percent
 from backslide.text.phrases import plural
 
-_COLOURS = {"pass": "green", "regression": "red", "inconclusive": "yellow"}
+_COLOURS = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow"}
+_ROW_STYLES = {
+    FindingStatus.REGRESSED: "bold red",
+    FindingStatus.WATCH: "yellow",
+    FindingStatus.UNDECIDED: "yellow",
+    FindingStatus.IMPROVED: "green",
+}
 _MOST_CATEGORIES, _MOST_LINES, _MOST_FLIPS, _MOST_DIFF = 20, 5, 8, 8
 
 
@@ -28,7 +39,7 @@ class _Console(Console):
 
 
 def new_console(**settings: object) -> Console:
-    """Nothing that it prints is read as markup. Off a terminal, lines are not broken."""
+    """A console that reads no markup in what it prints. In a pipe or a log it is 200 columns wide."""
     console = _Console(markup=False, highlight=False, emoji=False, **settings)  # type: ignore[arg-type]
     if not console.is_terminal:
         console.width = 200
@@ -36,7 +47,7 @@ def new_console(**settings: object) -> Console:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> Table:
-    """The first `left` columns are text, and the others figures."""
+    """A table whose first `left` columns are aligned left, and the others right."""
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for position, name in enumerate(columns):
         grid.add_column(Text(inert(name)), justify="left" if position < left else "right", overflow="fold")
@@ -45,28 +56,28 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) 
     return grid
 
 
-def plain_text(report: Report) -> str:
+def plain_text(report: RunReader) -> str:
     text = io.StringIO()
     show(report, new_console(file=text, force_terminal=False, force_jupyter=False))
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def show(report: Report, console: Console) -> None:
-    summary = report.to_dict()
+def show(report: RunReader, console: Console) -> None:
+    summary = report.summary
     verdict = Text(wording.VERDICTS[report.verdict], f"bold {_COLOURS[report.verdict]}")
     console.print(Text.assemble(verdict, " ", (inert(one_line(wording.headline(summary))), "bold")))
     console.print(inert(wording.scope(summary)), style="dim", soft_wrap=True)
-    _section(console, "Blocked", blocking(summary))
-    _section(console, "Not settled", wording.findings(summary, "undecided"))
+    _section(console, "Blocked", wording.blocking(summary))
+    _section(console, "Not settled", wording.findings(summary, FindingStatus.UNDECIDED))
     console.print()
     _categories(console, summary)
-    worse, better = wording.worse_flips(summary), wording.better_flips(summary)
+    worse, better = summary.worse, summary.better
     _section(console, "Cases that got worse", [_flip(flip) for flip in worse], _MOST_FLIPS)
     _section(console, "Cases that got better", [_flip(flip) for flip in better], 3)
-    _section(console, "To watch", wording.findings(summary, "watch"), 3)
-    _section(console, "Improved", wording.findings(summary, "improved"), 3)
-    _section(console, "Known failures (open bugs)", [_bug(bug) for bug in summary["known_failures"]])
-    _section(console, "Errors", [_error(error) for error in summary["errors"]], 3)
+    _section(console, "To watch", wording.findings(summary, FindingStatus.WATCH), 3)
+    _section(console, "Improved", wording.findings(summary, FindingStatus.IMPROVED), 3)
+    _section(console, "Known failures (open bugs)", [_bug(bug) for bug in summary.known_failures])
+    _section(console, "Errors", [_error(error) for error in summary.errors], 3)
     _changes(console, summary)
     console.print()
     for line in (*_figures(summary), *wording.bill(summary), *wording.notes(summary)):
@@ -91,33 +102,24 @@ def _section(console: Console, title: str, lines: list[str], most: int = _MOST_L
 
 
 def _categories(console: Console, summary: Summary) -> None:
-    compared = summary["baseline_run_id"] is not None
-    rows = category_rows(summary)
-    shown: list[Summary] = [
-        *rows[:_MOST_CATEGORIES],
-        summary | {"category": "all", "mark": ""},
-    ]
+    compared = summary.compared
+    rows = summary.categories_worst_first
+    shown = [*rows[:_MOST_CATEGORIES], replace(summary.total, category="all")]
     columns = ["category", "cases", "pass", "95% range", *["baseline", "change", "p", ""] * compared]
-    marks = [row["mark"] for row in shown]
     cells = (
         [
-            one_line(row["category"], 60),
-            f"{row['cases']:,}",
-            percent(row["pass_rate"]),
+            one_line(row.category, 60),
+            f"{row.cases:,}",
+            percent(row.pass_rate),
             wording.interval(row),
-            *[percent(row["baseline_rate"]), wording.points(row), wording.p_value(row["p_value"]), mark]
+            *[percent(row.baseline_rate), wording.change(row), p_value(row.p_value), row.mark or ""]
             * compared,
         ]
-        for row, mark in zip(shown, marks, strict=True)
+        for row in shown
     )
     grid = table(columns, cells)
-    for line, mark in zip(grid.rows, marks, strict=True):
-        line.style = {
-            "regressed": "bold red",
-            "watch": "yellow",
-            "undecided": "yellow",
-            "improved": "green",
-        }.get(mark)
+    for line, row in zip(grid.rows, shown, strict=True):
+        line.style = _ROW_STYLES[row.mark] if row.mark else None
     grid.rows[-1].style = "bold"
     console.print(grid)
     if len(rows) > _MOST_CATEGORIES:
@@ -127,48 +129,47 @@ def _categories(console: Console, summary: Summary) -> None:
 
 
 def _changes(console: Console, summary: Summary) -> None:
-    if summary["changes"]:
+    if summary.changes:
         console.print("\nChanged since the baseline", style="bold")
-    for change in summary["changes"]:
-        console.print(f"  {inert(change['message'])}", soft_wrap=True)
-        edits = [line for line in (change["diff"] or "").splitlines() if line[:1] in "+-"]
+    for change in summary.changes:
+        console.print(f"  {inert(change.message)}", soft_wrap=True)
+        edits = [line for line in (change.diff or "").splitlines() if line[:1] in "+-"]
         for line in edits[:_MOST_DIFF]:
             console.print(f"    {inert(line)}", style="green" if line[:1] == "+" else "red", soft_wrap=True)
         if len(edits) > _MOST_DIFF:
             console.print(f"    ... and {plural(len(edits) - _MOST_DIFF, 'more line')}", style="dim")
-        for pairing in ("new", "edited", "removed") if change["kind"] == "cases" else ():
-            if ids := [case["case_id"] for case in summary["unpaired"] if case["pairing"] == pairing]:
+        for pairing in ("new", "edited", "removed") if change.kind == ChangeKind.CASES else ():
+            if ids := summary.unpaired_ids(pairing):
                 console.print(f"    {pairing}: {inert(one_line(', '.join(ids[:50])))}", soft_wrap=True)
 
 
 def _figures(summary: Summary) -> list[str]:
     checks = [
-        f"{check['grader']} {percent(check['pass_rate'])}"
-        + (f" (mean score {check['mean_score']:.2f})" if check["mean_score"] is not None else "")
-        for check in summary["checks"]
+        f"{check.grader} {percent(check.pass_rate)}"
+        + (f" (mean score {check.mean_score:.2f})" if check.mean_score is not None else "")
+        for check in summary.checks
     ]
     lines = [f"Checks: {one_line(', '.join(checks), 400)}."] * bool(checks)
-    if rates := wording.dashboard(summary):
+    if rates := wording.dashboard(summary.total):
         lines.append(f"Rates: {', '.join(rates)}.")
-    p50, p95 = (wording.duration(summary[name]) for name in ("latency_p50_ms", "latency_p95_ms"))
-    return [*lines, f"Latency: p50 {p50}, p95 {p95}."]
+    return [*lines, wording.latency(summary.total)]
 
 
-def _flip(flip: Summary) -> str:
-    rates = f"{percent(flip['baseline_rate'])} -> {percent(flip['pass_rate'])}"
-    return f"{flip['case_id']} ({flip['category']}) {rates}" + (
-        f": {one_line(flip['reason'], 160)}" if flip["reason"] else ""
+def _flip(flip: Flip) -> str:
+    rates = f"{percent(flip.baseline_rate)} -> {percent(flip.pass_rate)}"
+    return f"{flip.case_id} ({flip.category}) {rates}" + (
+        f": {one_line(flip.reason, 160)}" if flip.reason else ""
     )
 
 
-def _bug(bug: Summary) -> str:
+def _bug(bug: KnownFailure) -> str:
     state = (
         "now passes: accept the run to guard the fix"
-        if bug["pass_rate"] == 1
-        else f"passes {percent(bug['pass_rate'])}"
+        if bug.pass_rate == 1
+        else f"passes {percent(bug.pass_rate)}"
     )
-    return f"{bug['case_id']} ({bug['category']}) {state}"
+    return f"{bug.case_id} ({bug.category}) {state}"
 
 
-def _error(error: Summary) -> str:
-    return f"{error['samples']:,} x {error['outcome']}, as in {error['case_id']}: {one_line(error['message'], 300)}"
+def _error(error: ErrorGroup) -> str:
+    return f"{error.samples:,} x {error.outcome}, as in {error.case_id}: {one_line(error.message, 300)}"

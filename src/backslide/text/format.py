@@ -1,5 +1,7 @@
 """Figures as reports and messages print them. An unknown figure is never printed as zero."""
 
+from datetime import datetime
+
 
 def one_line(text: str, most: int = 200) -> str:
     """Join the lines of a text, and cut it to `most` characters."""
@@ -44,3 +46,7 @@ def duration(ms: float | None) -> str:
     return (
         "-" if ms is None else f"{ms / 1000:.1f} s" if ms >= 1000 else f"{ms:.0f} ms" if ms >= 1 else "<1 ms"
     )
+
+
+def iso_time(utc: datetime) -> str:
+    return utc.isoformat(timespec="seconds") + "Z"

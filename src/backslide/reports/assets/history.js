@@ -36,7 +36,7 @@ function markModelChanges(plot, named) {
     if (!run.model_changes.length) return;
     const x = plot.valToPos(place + 0.5, "x", true);
     ctx.stroke(new Path2D(`M${x} ${bbox.top}v${bbox.height}`));
-    const label = run.model_changes[0].split(" → ").at(-1).slice(0, 40);
+    const label = data.new_models[run.run_id].slice(0, 40);
     const half = ctx.measureText(label).width / 2;
     if (named && x - half > taken) {
       ctx.fillText(label, Math.min(x, ctx.canvas.width - half), bbox.top - 3);

@@ -1,0 +1,159 @@
+"""Reading one run's summary from the SQL views."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+from backslide.baseline.changes import ChangeKind
+from backslide.baseline.details import Details
+from backslide.gate.decision import Finding, FindingKind, FindingStatus
+from backslide.states import Outcome, RunStatus, Verdict
+from backslide.store.files import Store
+from backslide.store.runs import StoredRun, describe
+from backslide.store.views import Views
+from backslide.summary import (
+    CheckFigures,
+    ErrorGroup,
+    Figures,
+    Flip,
+    HoldoutGap,
+    KnownFailure,
+    Record,
+    RoleSpend,
+    Summary,
+    UnpairedCase,
+    from_row,
+)
+
+_METRICS = ("from run_metrics", "from category_metrics order by category")
+_EXTRA = """
+    select
+        (select count(*) from raw.results where phase = 'second_look') as second_look_samples,
+        (select arg_max(notes, ended_at) from raw.ends) as notes
+"""
+_FLIPS = """
+    with failures as (
+        select case_id,
+            arg_min(coalesce(error, failed.grader || coalesce(': ' || failed.reason, ' failed')), sample)[:500] as why
+        from (
+            select case_id, sample, error, list_filter(grades, lambda grade: not grade.passed)[1] as failed
+            from raw.results
+            where phase = 'first' and outcome in ('fail', 'task_error')
+        )
+        group by case_id
+    )
+    select case_id, category, baseline_rate, pass_rate, case when pass_rate < baseline_rate then why end as reason
+    from flips left join failures using (case_id)
+    order by pass_rate - baseline_rate, category, case_id
+"""
+# The samples that a stop cut off carry its reason as their error. A finding gives that, so they are left out.
+_ERRORS = """
+    select outcome, message, count(*) as "samples", min(case_id) as case_id
+    from (
+        select case_id, outcome,
+            coalesce(error, list_filter(grades, lambda grade: grade.error is not null)[1].error,
+                'No check applied to the case.')[:500] as message
+        from raw.results
+        where phase = 'first' and outcome not in ('pass', 'fail') and not holdout
+    )
+    where message is distinct from left(?::varchar, 500)
+    group by outcome, message
+    order by count(*) desc, message
+    limit 10
+"""
+
+
+class RunReader:
+    """One stored run, and one comparison of it: by default the run's own. The formats are written from this."""
+
+    def __init__(self, store: Store, run_id: str, comparison_id: str | None = None) -> None:
+        self.store, self.run_id, self._comparison_id = store, run_id, comparison_id
+
+    @cached_property
+    def views(self) -> Views:
+        """The views, showing this run and this comparison alone."""
+        query = "select coalesce(arg_max(comparison_id, compared_at), 'none') from raw.comparisons where own"
+        chosen = self._comparison_id or Views(self.store, [self.run_id]).column(query)[0]
+        return Views(self.store, [self.run_id], chosen)
+
+    @property
+    def verdict(self) -> Verdict:
+        """pass, regression or inconclusive. A run that never reached its comparison is inconclusive."""
+        return Verdict(self._comparison.get("verdict", Verdict.INCONCLUSIVE))
+
+    @property
+    def status(self) -> RunStatus:
+        return self._run.status
+
+    @cached_property
+    def summary(self) -> Summary:
+        """The figures and findings, read on first use."""
+        rows = self.views.rows
+        # Planning is most of a small query's time and takes one core, so two go at once.
+        with ThreadPoolExecutor(1) as beside:
+            metrics = beside.map(rows, _METRICS)
+            run, comparison = self._run, self._comparison
+            checks = self._read(CheckFigures, "from grader_metrics order by grader")
+            known_failures = self._read(KnownFailure, "from known_failures order by case_id")
+            spend = self._read(RoleSpend, "from spend order by role <> 'task', role")
+            [extra] = rows(_EXTRA)
+            baseline_run_id = comparison.get("baseline_run_id")
+            paired = {row["category"]: row for row in rows("from paired_changes")} if baseline_run_id else {}
+            [whole], categories = metrics
+        details = Details.from_json(comparison.get("details", "{}"))
+        findings = [Finding(**row) for row in comparison.get("answers", [])]
+        if not comparison:
+            findings = [Finding(FindingKind.UNFINISHED, FindingStatus.UNDECIDED, "The run did not finish.")]
+        blocked = {finding.category for finding in findings if finding.status == FindingStatus.REGRESSED}
+        total = _figures(paired.get(None, {}) | whole | {"category": Figures.category, "status": None}, False)
+        errored = total.task_errors or total.provider_errors or total.grader_errors or total.ungraded
+        flipped = any(row["worse"] or row["better"] for row in paired.values())
+        unpaired = any(change.kind == ChangeKind.CASES for change in details.changes)
+        return Summary(
+            run=run,
+            verdict=self.verdict,
+            baseline_run_id=baseline_run_id,
+            total=total,
+            second_look_samples=extra["second_look_samples"],
+            categories=[
+                _figures(paired.get(row["category"], {}) | row, row["category"] in blocked)
+                for row in categories
+            ],
+            findings=[finding for finding in findings if finding.status != FindingStatus.OK],
+            flips=self._read(Flip, _FLIPS) if flipped else [],
+            unpaired=self._read(UnpairedCase, "from unpaired_cases order by pairing, case_id")
+            if unpaired
+            else [],
+            holdout=next(iter(self._read(HoldoutGap, "from holdout_gap")), None)
+            if run.with_holdout
+            else None,
+            errors=self._errors() if errored else [],
+            checks=checks,
+            known_failures=known_failures,
+            spend=spend,
+            changes=details.changes,
+            judges=details.judges,
+            sensitivity=comparison.get("sensitivity"),
+            notes=extra["notes"] or [],
+        )
+
+    @cached_property
+    def _run(self) -> StoredRun:
+        return describe(self.views, self.run_id)
+
+    @cached_property
+    def _comparison(self) -> dict[str, Any]:
+        query = "select baseline_run_id, verdict, sensitivity, details, answers from raw.comparisons"
+        return next(iter(self.views.rows(query)), {})
+
+    def _read(self, kind: type[Record], query: str) -> list[Record]:
+        return [from_row(kind, row) for row in self.views.rows(query)]
+
+    def _errors(self) -> list[ErrorGroup]:
+        rows = self.views.rows(_ERRORS, self._run.message)
+        return [ErrorGroup(Outcome(row.pop("outcome")), **row) for row in rows]
+
+
+def _figures(row: dict[str, Any], regressed: bool) -> Figures:
+    status = row.get("status") and FindingStatus(row["status"])
+    return from_row(Figures, row | {"regressed": regressed, "status": status})
