@@ -57,7 +57,7 @@ class Scenario:
         return rng.beta(chances * weight, (1 - chances) * weight)
 
     def sample(self, rng, chances, have, want):
-        """SampleRows for the outcome and, with several graders, for each. Graders fail independently."""
+        """Rows for the outcome and, with several graders, for each. Graders fail independently."""
         more = np.broadcast_to(want - have, chances.shape)
         case = np.repeat(np.arange(len(chances)), more)
         checks = rng.random((self.graders, len(case))) < chances[case] ** (1 / self.graders)
