@@ -65,3 +65,11 @@ def test_each_kind_of_breach_is_named_with_its_run_and_count(store):
         True,
         False,
     ]
+
+
+def test_the_command_exits_with_2_once_a_row_breaks_the_contract(store, cli):
+    assert cli("store", "check", "--json").json == {"runs": 2, "problems": []}
+    store.write(store.run_ids()[0], "peeks", [{"case_id": "c1"}])
+    result = cli("store", "check")
+    assert result.code == 2
+    assert "peeks: peeked_at is missing (rows: 1)" in result.out

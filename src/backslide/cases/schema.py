@@ -3,7 +3,7 @@
 import polars as pl
 
 from backslide.cases.limits import MAX_CASE_BYTES
-from backslide.cases.rules import Contract, Rule, required, unique
+from backslide.contract import Contract, Rule, required, unique
 
 COLUMNS = {
     "case_id": pl.String,

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 import polars as pl
 
-from backslide.cases.rules import Contract, Rule, required, unique
+from backslide.contract import Contract, Rule, required, unique
 from backslide.errors import InputError
 from backslide.states import Outcome, Phase, RunStatus, Trigger, Verdict
 from backslide.store.files import Store
