@@ -9,6 +9,7 @@ from provider import KEY, Provider, Reply, last_message
 
 from backslide import Case, Gate, Grade, InputError, Models, Suite, Usage, graders
 from backslide.calls import scope
+from backslide.calls.interception.patches import intercept
 from backslide.calls.meter import Meter
 from backslide.calls.record import Call
 from backslide.grade import Sample, UnreadableVerdict
@@ -145,8 +146,8 @@ def test_structured_output_and_temperature_follow_the_model(says, server):
 
 
 def metered(folder, grader):
-    with Meter(folder / "cache", Models()) as meter:
-        current = meter.scope(lambda: "inputs", 0)
+    with intercept(Meter(folder / "cache", Models())) as meter:
+        current = scope.Scope(meter, lambda: "inputs", 0)
         token = scope.current.set(current)
         try:
             grader(CASE, "Norway")
