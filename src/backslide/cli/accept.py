@@ -48,7 +48,7 @@ def accept(
         )
         deeper = run_with_progress(loaded, options)
         if deeper.status != "complete":
-            raise InputError(f"{deeper.to_dict()['findings'][0]['message']} The baseline is unchanged.")
+            raise InputError(f"{deeper.summary.findings[0].message} The baseline is unchanged.")
         run_id = deeper.run_id
     if case:
         result = baselines.accept_cases(loaded, opened, run_id, case, reason)
