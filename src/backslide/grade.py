@@ -17,6 +17,7 @@ Signal = Literal["format_failure", "wrong_refusal", "wrong_compliance", "escalat
 SIGNALS: tuple[Signal, ...] = get_args(Signal)
 #: The slot that a pairwise judge picked in both orders, or "none".
 OrderBias = Literal["first", "second", "none"]
+JudgeQuality = Literal["calibrated", "poor", "out_of_date", "never_checked"]
 
 #: A sample has the first of these outcomes whose `passed` any of its checks has. With no check it is ungraded.
 OUTCOME_BY_PASSED = {False: Outcome.FAIL, None: Outcome.GRADER_ERROR, True: Outcome.PASS}
@@ -125,3 +126,15 @@ class Grader:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+
+@dataclass(frozen=True, slots=True)
+class JudgeStatus:
+    """What a report says of one judge. People would give a pass rate from `true_low` to `true_high`."""
+
+    grader: str
+    status: JudgeQuality
+    kappa: float | None
+    true_low: float | None
+    true_high: float | None
+    message: str

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from backslide.baseline.snapshot import Snapshot
-from backslide.calibration.status import JudgeStatus, judge_statuses
+from backslide.calibration.status import judge_statuses
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.gate.plan import alpha_after_pairwise
 from backslide.gate.settings import Gate
+from backslide.grade import JudgeStatus
 from backslide.graders.judging.advice import about
 from backslide.store.views import Views
 from backslide.suite import Suite

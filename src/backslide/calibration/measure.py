@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from statistics import median
-from typing import Any, Literal
+from typing import Any
 
 from backslide.calibration.agreement import Confusion, Rate
 from backslide.calibration.labels import Item
+from backslide.grade import JudgeQuality
 from backslide.text.json import to_text
-
-JudgeQuality = Literal["calibrated", "poor", "out_of_date", "never_checked"]
 
 #: Where Landis and Koch (1977) begin to call agreement substantial.
 GOOD_KAPPA = 0.6

@@ -5,33 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import orjson
 
 from backslide.atomic import write_text
 from backslide.calibration.agreement import true_pass_range
-from backslide.calibration.measure import JudgeQuality, Measurement
+from backslide.calibration.measure import Measurement
 from backslide.errors import InputError
+from backslide.grade import JudgeStatus
 
 if TYPE_CHECKING:
     from backslide.suite import Suite
 
 FORMAT = 1
 ENDING = "calibration.json"
-
-
-@dataclass(frozen=True, slots=True)
-class JudgeStatus:
-    """What a report says of one judge. People would give a pass rate from `true_low` to `true_high`."""
-
-    grader: str
-    status: JudgeQuality
-    kappa: float | None
-    true_low: float | None
-    true_high: float | None
-    message: str
 
 
 def judge_statuses(
