@@ -18,11 +18,11 @@ from backslide.baseline.pairing import (
     with_ids_of,
 )
 from backslide.baseline.snapshot import Snapshot, evidence_of, snapshot_of
-from backslide.calibration.status import JudgeStatus
 from backslide.gate.decide import decide
 from backslide.gate.decision import Decision, Finding, FindingKind, FindingStatus
 from backslide.gate.evidence import Draw, Evidence
 from backslide.gate.settings import Gate
+from backslide.grade import JudgeStatus
 from backslide.options import Selection
 from backslide.report import Report
 from backslide.states import Outcome, Phase, RunStatus, Verdict

@@ -39,9 +39,6 @@ class Change:
     def __post_init__(self) -> None:
         self.kind = ChangeKind(self.kind)
 
-    def __getitem__(self, name: str) -> Any:  # OLD
-        return getattr(self, name)
-
 
 _PARTS = {
     ChangeKind.PROMPT: "The prompt",

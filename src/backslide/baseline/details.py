@@ -6,7 +6,7 @@ from typing import Self
 import orjson
 
 from backslide.baseline.changes import Change
-from backslide.calibration.status import JudgeStatus
+from backslide.grade import JudgeStatus
 
 
 @dataclass(slots=True)

@@ -52,8 +52,6 @@ class Snapshot:
         """A hash of a grader's code and settings, and of the model versions that judged for it."""
         return fingerprint([self.graders[grader], self.judge_versions(grader)])
 
-    ruler = judge_fingerprint  # OLD
-
 
 def hidden_id(case_id: str) -> str:
     """What stands for a hold-out case in a baseline file."""
