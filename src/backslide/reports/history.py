@@ -65,7 +65,7 @@ class CategoryTrend(Trend):
 
 
 @dataclass(frozen=True)
-class ServedModel:
+class ModelInUse:
     role: str
     model: str | None
     served_model: str | None
@@ -81,7 +81,7 @@ class PastRun(Trend):
     is_full: bool
     started_at: str
     categories: list[CategoryTrend]
-    models: list[ServedModel]
+    models: list[ModelInUse]
     model_changes: list[str]  # a sentence for each role whose model differs from the run before
 
     def served(self, role: str) -> str:
@@ -114,7 +114,7 @@ def gather(store: Store, suite: str | None = None, *, last: int = 60, partial: b
     totals = {row["run_id"]: row for row in views.rows(f"select run_id, {_FIGURES} from run_metrics")}
     categories = _by_run(views, CategoryTrend, _CATEGORIES)
     models = _by_run(
-        views, ServedModel, "select distinct run_id, role, model, served_model from models order by all"
+        views, ModelInUse, "select distinct run_id, role, model, served_model from models order by all"
     )
     runs = [
         PastRun(
