@@ -6,6 +6,7 @@ from pathlib import Path
 from backslide.baseline.snapshot import Snapshot
 from backslide.cases.select import select
 from backslide.errors import InputError
+from backslide.gate.decision import FindingStatus
 from backslide.options import Options, Selection
 from backslide.provenance.git import project_root
 from backslide.report import Report
@@ -95,12 +96,11 @@ def _what_broke(
         )
     if blocked is None or (category is not None and blocked.git_commit != bad):
         return category, Selection(categories=(str(category),))
-    summary = Report(today.store, blocked.run_id).to_dict()
+    summary = Report(today.store, blocked.run_id).summary
     visible = today.dataset.frame.filter(holdout=False)
     category_of = dict(visible.select("case_id", "category").rows())
-    # Flips come with the largest drop first.
-    worse = [flip["case_id"] for flip in summary["flips"] if flip["pass_rate"] < flip["baseline_rate"]]
-    named = [found.get("case_id") for found in summary["findings"] if found["status"] == "regressed"]
+    worse = [flip.case_id for flip in summary.worse]  # the largest drop first
+    named = [found.case_id for found in summary.findings_with(FindingStatus.REGRESSED) if found.case_id]
     worse = [case for case in dict.fromkeys([*worse, *named]) if case in category_of]
     if category is None:
         if not worse:
@@ -108,7 +108,7 @@ def _what_broke(
                 f"Run {blocked.run_id} was blocked, but no visible case passed less often than in its "
                 "baseline. Bisect follows pass rates: name a --category or a --case."
             )
-        regressed = {row["category"] for row in summary["categories"] if row["regressed"]}
+        regressed = summary.blocked_categories
         category, *others = [
             name for name in dict.fromkeys(category_of[case] for case in worse) if name in regressed
         ] or [None]
