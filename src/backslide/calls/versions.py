@@ -50,9 +50,6 @@ class VersionCheck:
     call: Call
 
 
-Served = VersionCheck  # OLD
-
-
 def check_version(
     endpoint: str,
     model: str,

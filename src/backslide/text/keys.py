@@ -45,7 +45,7 @@ KEY_SHAPES = (
     KeyShape(
         "a private key",
         "-----BEGIN ",
-        rf"{_PEM}(?:\s|\\+[nr])+[A-Za-z0-9+/]{{40}}(?:[A-Za-z0-9+/=]|[\r\n]\s*|\\+[nr] *)*+(?:-----END {_PEM})?",
+        rf"{_PEM}(?:\s|\\+[nr]){{1,60}}[A-Za-z0-9+/]{{40}}(?:[A-Za-z0-9+/=]|[\r\n]\s*|\\+[nr] *)*+(?:-----END {_PEM})?",
         rf"-----BEGIN {_PEM}[\s\S]*?(?:-----END {_PEM}|\Z)",
     ),
     KeyShape(
@@ -72,8 +72,11 @@ KEY_SHAPES = (
     KeyShape("a bearer token", "Bearer ", r"(?=[\w.~+/-]{0,200}?\d)[\w.~+/-]{20,}=*"),
     KeyShape("a JSON web token", "eyJ", _JWT, f"eyJ{_JWT}"),
 )
-# Looking for each literal start first is many times faster than one pattern for all the shapes.
-_STARTS = [(shape.start.encode(), shape) for shape in KEY_SHAPES]
+_STARTS = {shape.start.encode(): shape for shape in KEY_SHAPES}
+_ANY_START = re.compile(b"|".join(_STARTS))
+# Every shape has a word of 20 key characters that begins at most `_LEAD` bytes after its start.
+_KEY_CHARACTERS = bytes(chr(n).isalnum() or chr(n) in "_-+/.~" for n in range(256))
+_LONG_WORD, _LEAD = b"\1" * 20, 120
 
 _seen: dict[str, tuple[bytes, ...]] = {}  # each credential met, and the ways it may be written
 _spellings: tuple[bytes, ...] = ()
@@ -88,9 +91,8 @@ def scrub(data: bytes) -> bytes:
     for spelling in _spellings:
         if data.find(spelling) >= 0:  # three times as fast as `in`
             data = _replace(data, spelling)
-    for start, shape in _STARTS:
-        if data.find(start) >= 0:
-            data = _in_json(shape).sub(MASK, data)
+    for start in _starts_by_long_words(data):
+        data = _in_json(_STARTS[start]).sub(MASK, data)
     return data
 
 
@@ -157,6 +159,16 @@ def read_environment() -> None:
         elif "@" in value and (password := _URL_PASSWORD.search(value)):
             remember(password[1])
     _environment = snapshot
+
+
+def _starts_by_long_words(data: bytes) -> list[bytes]:
+    """The starts of the shapes that the data may hold. Looking only near long words is several times faster."""
+    marks, end = data.translate(_KEY_CHARACTERS) + b"\0", 0
+    while (word := marks.find(_LONG_WORD, end)) >= 0:
+        since, end = max(end, word - _LEAD), marks.find(0, word)
+        if _ANY_START.search(data, since, end):
+            return [start for start in _STARTS if start in data]
+    return []
 
 
 @cache

@@ -11,7 +11,6 @@ from backslide.text.json import to_json
 
 #: An object of a provider's JSON, in that provider's shape.
 Payload = dict[str, Any]
-Tokens = TokenCounts  # OLD
 
 
 @dataclass(slots=True)
