@@ -25,9 +25,10 @@ def test_known_shapes_are_removed(text):
 
 BODY = "aB3" * 12
 KEYS = [
-    *(start + BODY for start in ["sk-", "sk_live_", "rk_test_", "hf_", "ghs_", "glpat-", "npm_", "whsec_"]),
+    *(start + BODY for start in ["sk-", "sk_live_", "rk_test_", "hf_", "glpat-", "npm_", "whsec_"]),
     *(start + BODY * 2 for start in ["gsk_", "xai-", "xoxb-1", f"github_pat_{BODY[:22]}_", "Bearer "]),
     *(start + "Q7" * 8 for start in ["AKIA", "ASIA"]),
+    *(f"gh{kind}_{BODY}" for kind in "pousr"),
     f"AIza{BODY[:35]}",
     f"eyJ{BODY}.{BODY}.{BODY}",
     f"-----BEGIN RSA PRIVATE KEY-----\n{BODY * 2}\n{BODY}==\n-----END RSA PRIVATE KEY-----",

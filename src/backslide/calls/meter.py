@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from backslide.calls.budget import Budget
 from backslide.calls.pace import Paces
@@ -58,22 +57,6 @@ class Meter:
         self.no_stream_usage: set[str] = set()  # base URLs that reject `stream_options`
         self.bare_models: dict[str, bool] = {}  # by URL: whether it is known to serve a bare model
         self._stopped: str | None = None
-
-    def __enter__(self) -> Meter:  # OLD
-        from backslide.calls.interception import patches
-
-        patches.install()
-        if self.sealed:
-            patches.guard_unseen()
-        return self
-
-    def __exit__(self, *error: object) -> None:  # OLD
-        self.close()
-
-    def scope(self, inputs_hash: Callable[[], str], sample: int) -> Any:  # OLD
-        from backslide.calls.scope import Scope
-
-        return Scope(self, inputs_hash, sample)
 
     @cached_property
     def recordings(self) -> Recordings:

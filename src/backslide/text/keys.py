@@ -63,7 +63,7 @@ KEY_SHAPES = (
     KeyShape(_API_KEY, "hf_", r"[A-Za-z0-9]{34,}", r"hf_\w{20,}"),
     KeyShape("an AWS access key", "AKIA", _AWS, r"AKIA[A-Z0-9]{16}"),
     KeyShape("an AWS access key", "ASIA", _AWS, r"ASIA[A-Z0-9]{16}"),
-    KeyShape("a GitHub token", "gh", r"[pousr]_[A-Za-z0-9]{36,}", r"gh[pousr]_\w{20,}"),
+    *(KeyShape("a GitHub token", f"gh{c}_", r"[A-Za-z0-9]{36,}", rf"gh{c}_\w{{20,}}") for c in "pousr"),
     KeyShape("a GitHub token", "github_pat_", r"[A-Za-z0-9]{22}_\w{40,}", r"github_pat_\w{20,}"),
     KeyShape("a GitLab token", "glpat-", r"(?=[\w-]{0,20}\d)[\w-]{20,}", r"glpat-[\w-]{10,}"),
     KeyShape("a Slack token", "xox", r"[abeprs]-\d[\w-]{20,}", r"xox[abeprs]-[\w-]{10,}"),

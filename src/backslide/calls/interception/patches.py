@@ -27,15 +27,15 @@ SEALED = "An estimate makes no connection and starts no program."
 @contextmanager
 def intercept(meter: Meter) -> Iterator[Meter]:
     """Catch the model calls of the meter's samples for the length of a run, and then close the meter."""
-    install()
+    _install()
     if meter.sealed:
-        guard_unseen()
+        _guard_unseen()
     with closing(meter):
         yield meter
 
 
 @cache
-def install() -> None:
+def _install() -> None:
     """Patch each library when it is imported, so a run loads none that its task does not."""
     from wrapt import register_post_import_hook
 
@@ -138,7 +138,7 @@ def _litellm(catalog: Any) -> None:
 
 
 @cache
-def guard_unseen() -> None:
+def _guard_unseen() -> None:
     """From now on, the samples of a `sealed` meter can neither connect to anything nor start a program."""
     sys.addaudithook(_refuse_unseen)
 
