@@ -14,7 +14,7 @@ from backslide.report import Report
 from backslide.states import RunStatus
 from backslide.store.files import store_root
 from backslide.suite import Suite
-from backslide.tasks.compare import compare, judges_changed, summarize
+from backslide.tasks.compare.step import compare, judges_changed, summarize
 from backslide.tasks.finish import publish_results, record_end
 from backslide.tasks.run import Run
 from backslide.tasks.sample.sampler import Sampler, sample_shard

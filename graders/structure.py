@@ -16,7 +16,7 @@ from backslide.graders.reading import MISSING, as_data, as_text, pick, quoted, u
 from backslide.graders.repairs import was_repaired
 from backslide.text.json import to_json
 
-Check = Callable[[str], str | None]  # JSON text in; what is wrong with it, or None, out
+SchemaCheck = Callable[[str], str | None]  # JSON text in; what is wrong with it, or None, out
 
 
 def valid_json(*, fenced: bool = False) -> Grader:
@@ -111,11 +111,11 @@ def syntax_problem(text: str) -> str | None:
     return None
 
 
-def schema_check(schema: Mapping[str, Any] | type) -> Check:
+def schema_check(schema: Mapping[str, Any] | type) -> SchemaCheck:
     return _json_schema_check(schema) if isinstance(schema, Mapping) else _model_check(schema)
 
 
-def _json_schema_check(schema: Mapping[str, Any]) -> Check:
+def _json_schema_check(schema: Mapping[str, Any]) -> SchemaCheck:
     import jsonschema
     import referencing
 
@@ -148,7 +148,7 @@ def _refuse_misspelt(schema: Any, keywords: set[str]) -> None:
         _refuse_misspelt(part, keywords)
 
 
-def _model_check(model: type) -> Check:
+def _model_check(model: type) -> SchemaCheck:
     import pydantic
 
     try:
@@ -166,7 +166,7 @@ def _model_check(model: type) -> Check:
     return check
 
 
-def _format_grader(check: Check, fenced: bool) -> Callable[..., Grade]:
+def _format_grader(check: SchemaCheck, fenced: bool) -> Callable[..., Grade]:
     def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade:
         if output is None or (isinstance(output, float) and not math.isfinite(output)):
             return _graded(f"the output is {output}", sample, check)
@@ -179,10 +179,10 @@ def _format_grader(check: Check, fenced: bool) -> Callable[..., Grade]:
     return grade
 
 
-def _graded(problem: str | None, sample: Sample | None, check: Check) -> Grade:
+def _graded(problem: str | None, sample: Sample | None, check: SchemaCheck) -> Grade:
     if problem:
         return Grade(False, reason=problem, signals={"format_failure": True})
-    tests: list[Check] = [
+    tests: list[SchemaCheck] = [
         syntax_problem,
         lambda text: syntax_problem(unfenced(text)),
         lambda text: check(unfenced(text)),

@@ -18,14 +18,14 @@ from backslide.store.files import Store
 from backslide.store.runs import StoredRun, describe, newest_first
 from backslide.store.views import Views
 from backslide.suite import Suite
+from backslide.tasks.grading import Grading
 from backslide.tasks.run import Run
-from backslide.tasks.sample.grading import Grading
 from backslide.tasks.sample.output import OutputType
 from backslide.tasks.sample.sinks import HELD
 from backslide.text.json import digest, fingerprint
 from backslide.text.phrases import listed
 
-Part = TypeVar("Part", Execution, Spending, Gating)
+Concern = TypeVar("Concern", Execution, Spending, Gating)
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +139,7 @@ def _continued(last: StoredRun, given: Options) -> Options:
     )
 
 
-def _or_else(given: Part, old: Part, *names: str) -> Part:
+def _or_else(given: Concern, old: Concern, *names: str) -> Concern:
     return replace(given, **{name: getattr(old, name) for name in names if getattr(given, name) is None})
 
 

@@ -15,7 +15,7 @@ from backslide.provenance.files import UsedFiles
 from backslide.store.files import Store
 from backslide.store.views import Views
 from backslide.suite import Suite
-from backslide.tasks.sample.grading import Grading
+from backslide.tasks.grading import Grading
 
 SHARD_SAMPLES = 6000
 

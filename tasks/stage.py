@@ -28,8 +28,8 @@ from backslide.store.runs import StoredRun, exporting
 from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks import continuation
+from backslide.tasks.grading import Grading
 from backslide.tasks.run import Run
-from backslide.tasks.sample.grading import Grading
 from backslide.text.json import to_text
 from backslide.text.keys import scrub, scrub_text
 from backslide.text.phrases import listed

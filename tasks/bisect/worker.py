@@ -17,7 +17,7 @@ from backslide.states import Phase
 from backslide.store.files import Store, new_id
 from backslide.tasks.bisect.messages import CommitSample, DrawReply, DrawRequest, ServedModel
 from backslide.tasks.bisect.suite import suite_at
-from backslide.tasks.sample.grading import describe_error
+from backslide.tasks.grading import describe_error
 from backslide.tasks.sample.jobs import jobs_for
 from backslide.tasks.sample.result import Result
 from backslide.tasks.sample.sampler import Sampler

@@ -20,8 +20,8 @@ from backslide.calls.settings import Usage
 from backslide.grade import SIGNALS, GraderErrorKind, Sample, Signal, StoredGrade, outcome_of
 from backslide.pool.base import Caller
 from backslide.states import Outcome
+from backslide.tasks.grading import Bound, describe_error
 from backslide.tasks.run import Run
-from backslide.tasks.sample.grading import Bound, describe_error
 from backslide.tasks.sample.jobs import Job
 from backslide.tasks.sample.output import OutputType, TaskOutput, own_case, own_copy, read_whole, share_cost
 from backslide.tasks.sample.result import Result

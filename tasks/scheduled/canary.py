@@ -13,7 +13,7 @@ from backslide.states import SCORED
 from backslide.store.views import quote
 from backslide.tasks.run import Run
 from backslide.tasks.sample.sampler import Sampler, sample_shard
-from backslide.tasks.sample.scratch import scratch_run
+from backslide.tasks.scratch_run import scratch_run
 from backslide.text.format import p_value
 from backslide.text.phrases import plural
 

@@ -16,8 +16,8 @@ from backslide.store.files import Store
 from backslide.store.runs import complete_runs
 from backslide.store.views import Views
 from backslide.suite import Suite
-from backslide.tasks.sample.scratch import scratch_run
 from backslide.tasks.scheduled.state import run_lock, saved_state
+from backslide.tasks.scratch_run import scratch_run
 
 REMEMBER_S = 7 * 86_400  # A version served this recently is no news: the provider is flipping.
 GRACE_S = 120  # An event whose run has not begun by then was lost.

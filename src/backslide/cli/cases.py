@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import App, Parameter
 
 from backslide.cli import BAD_INPUT, COULD_NOT_TELL
+from backslide.cli import cases_text as wording
 from backslide.cli.output import Flag, Json, StoreDir, SuiteFile, emit, say
 from backslide.cli.run import run_with_progress
 from backslide.errors import InputError
 from backslide.options import Options
-from backslide.reports import case_commands as wording
 
 if TYPE_CHECKING:
     from backslide.cases.load import Dataset

@@ -8,7 +8,7 @@ from backslide.cli.output import Direct, Json, ReportFiles, StoreDir, SuiteFile,
 from backslide.errors import InputError
 from backslide.flows.deployments import BUDGET_USD, MAX_CALLS, ScheduledSuite
 
-Budget = Annotated[float, Parameter(help="US dollars that one run may be billed.")]
+BudgetOption = Annotated[float, Parameter(help="US dollars that one run may be billed.")]
 MaxCalls = Annotated[int, Parameter(help="Calls of unknown price that one run may make.")]
 Notify = Annotated[
     tuple[str, ...],
@@ -24,7 +24,7 @@ def nightly(
     suite: SuiteFile,
     /,
     *,
-    budget: Budget = BUDGET_USD,
+    budget: BudgetOption = BUDGET_USD,
     max_calls: MaxCalls = MAX_CALLS,
     notify: Notify = (),
     direct: Direct = False,

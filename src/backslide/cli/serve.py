@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from backslide.cli.nightly import Budget, MaxCalls, Notify
+from backslide.cli.nightly import BudgetOption, MaxCalls, Notify
 from backslide.cli.output import Json, StoreDir, emit, say
 from backslide.errors import InputError
 from backslide.flows.deployments import BUDGET_USD, CRON, MAX_CALLS, WATCH_EVERY_S, ScheduledSuite, slug
@@ -16,7 +16,7 @@ def serve(
     *suites: Annotated[str, Parameter(help="The Python file that makes the suite. There may be several.")],
     watch_every: float = WATCH_EVERY_S,
     cron: str = CRON,
-    budget: Budget = BUDGET_USD,
+    budget: BudgetOption = BUDGET_USD,
     max_calls: MaxCalls = MAX_CALLS,
     notify: Notify = (),
     port: int = 0,

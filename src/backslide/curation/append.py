@@ -32,7 +32,7 @@ WRITABLE = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".yaml", ".yml")
 _SECTION_NAMES = {INPUTS: "inputs", EXPECT: "expect", METADATA: "metadata"}
 _FORMULA = re.compile(r"\s*[=+@-](?![\d.]*$)")
 _ELSEWHERE = "Name a .jsonl file with --to, and add it to the suite's cases."
-Record = dict[str, Any]
+CaseRecord = dict[str, Any]
 
 
 def append_cases(
@@ -112,7 +112,7 @@ def _extended(text: str, source: Source, layout: Layout, cases: Sequence[Case]) 
         dialect = (text and find_dialect(source)) or Dialect("\t" if suffix == ".tsv" else ",", False, -1, [])
         records = [_record(case, layout, dialect.header, cells=True) for case in cases]
         return _with_rows(ended, dialect, records, newline)
-    last: Record = {}
+    last: CaseRecord = {}
     for _, last in read_file(source) if text else ():  # noqa: B007
         pass
     records = [_record(case, layout, list(last), cells=False) for case in cases]
@@ -126,7 +126,7 @@ def _extended(text: str, source: Source, layout: Layout, cases: Sequence[Case]) 
     return ended + "".join(line + newline for line in lines)
 
 
-def _record(case: Case, layout: Layout, existing: list[str], cells: bool) -> Record:
+def _record(case: Case, layout: Layout, existing: list[str], cells: bool) -> CaseRecord:
     """The case under the column names that the file already uses."""
     homes = {
         (target.section, target.name): name for name, target in layout.plan(tuple(filter(None, existing)))
@@ -137,7 +137,7 @@ def _record(case: Case, layout: Layout, existing: list[str], cells: bool) -> Rec
     category = "" if case.category == DEFAULT_CATEGORY else case.category
     fields = {"id": case.id, "category": category, "difficulty": case.difficulty}
     fields |= {"holdout": case.holdout, "must_pass": case.must_pass}  # type: ignore[dict-item]
-    record: Record = {homes.get((FIELDS, name), name): value for name, value in fields.items() if value}
+    record: CaseRecord = {homes.get((FIELDS, name), name): value for name, value in fields.items() if value}
     for section, title in _SECTION_NAMES.items():
         for name, value in getattr(case, title).items():
             name = layout.inner(section, name).name or name
@@ -158,7 +158,7 @@ def _fits_a_cell(layout: Layout, section: int, name: str, value: Any) -> bool:
     return (section, name) in layout.kinds or (section == METADATA and value is True)
 
 
-def _with_rows(text: str, dialect: Dialect, records: list[Record], newline: str) -> str:
+def _with_rows(text: str, dialect: Dialect, records: list[CaseRecord], newline: str) -> str:
     """Columns that the file lacks are added at the end of its header, and are empty in its rows."""
 
     def line(cells: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from backslide.cases.readers.files import READERS, read_file
 from backslide.cases.readers.json import parse_json, read_jsonl
 from backslide.cases.source import Source, plain_name
 
-Message = dict[str, Any]
+LoggedMessage = dict[str, Any]
 
 # Where each kind of log keeps things, as paths in a flattened record. The first that is there counts.
 _REQUESTS = (
@@ -56,7 +56,7 @@ _COMPLAINT = re.compile(
 class LoggedTurn:
     """A logged request and its answer. `messages` end with the user's turn, and omit the system prompt."""
 
-    messages: list[Message]
+    messages: list[LoggedMessage]
     answer: str | None
     source: str
     log_id: str | None
@@ -135,7 +135,7 @@ def _unwrapped(record: Any) -> Iterator[Any]:
 
 def _flattened(record: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    numbered: dict[str, dict[int, Message]] = {}
+    numbered: dict[str, dict[int, LoggedMessage]] = {}
 
     def add(name: str, value: Any, depth: int) -> None:
         if name in _JSON_CELLS and isinstance(value, str) and value.startswith(("[", "{")):
@@ -170,7 +170,7 @@ def _otlp(value: Any) -> Any:
     return list(map(_otlp, items)) if kind == "arrayValue" else inner
 
 
-def _turns(value: Any, role: str) -> list[Message]:
+def _turns(value: Any, role: str) -> list[LoggedMessage]:
     """Keep what the user and the assistant said, and drop tool calls and their results."""
     turns = []
     for item in value if isinstance(value, list) else [value]:

@@ -1,0 +1,83 @@
+"""The `compare` step of a run: test it against its baseline, store the verdict and record its end."""
+
+import os
+from dataclasses import replace
+
+from backslide.baseline.changes import served_in
+from backslide.baseline.pairing import GraderChanges
+from backslide.baseline.snapshot import INLINE, Snapshot, snapshot_of
+from backslide.gate.decision import Finding, FindingKind, FindingStatus
+from backslide.report import Report
+from backslide.states import RunStatus
+from backslide.tasks.compare.comparison import RunComparison, unfinished
+from backslide.tasks.compare.replays import code_is_random
+from backslide.tasks.compare.versions import changed_since, mixed_note
+from backslide.tasks.finish import record_end
+from backslide.tasks.run import Run
+from backslide.tasks.sample.sampler import Sampler
+from backslide.text.phrases import listed
+
+
+def summarize(run: Run) -> Snapshot:
+    """Read the run's outcomes back from the store."""
+    return snapshot_of(run.views, run.run_id)
+
+
+def judges_changed(run: Run, snapshot: Snapshot) -> bool:
+    """Whether the baseline was graded by other judges, and by nothing else that has changed."""
+    if run.baseline is None:
+        return False
+    judges = {bound.grader.name for bound in run.grading.graders if bound.grader.model}
+    edited = GraderChanges.between(run.baseline, snapshot).edited
+    return bool(edited) and {*judges, INLINE}.issuperset(edited)
+
+
+def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
+    """Test the run against its baseline, with a second look where a drop is suspicious."""
+    gate = run.gate if run.options.gating.compare else replace(run.gate, threshold=None)
+    comparison = RunComparison(
+        run.views, snapshot, run.baseline, gate, run.options.selection, not_regraded=run.not_regraded
+    )
+    if run.options.gating.compare and not run.baseline and gate.threshold is None and _in_ci():
+        message = (
+            "There is neither a baseline nor a threshold, so nothing could fail this build. "
+            f"Accept a run and commit {run.suite.baseline_file.name}, or give --threshold."
+        )
+        comparison.known_findings.append(Finding(FindingKind.BASELINE, FindingStatus.UNDECIDED, message))
+    if not (run.options.selection.partial or sampler.stopped):
+        _note_idle_graders(run, snapshot)
+    served = served_in(snapshot.models)
+    mixed = changed_since(run.served_before, served)
+    run.notes += [] if mixed else mixed_note(served)
+    comparison.random_code = not mixed and code_is_random(run, snapshot, sampler.host)
+    if any(bound.grader.model for bound in run.grading.graders):
+        from backslide.tasks.compare.judges import review_judges
+
+        review = review_judges(
+            run.suite, run.views, snapshot, run.gate, has_baseline=run.baseline is not None
+        )
+        run.notes += review.notes
+        comparison.known_findings += review.findings
+        comparison.judges, comparison.alpha = review.statuses, review.alpha
+    second_look = gate.second_look and not (run.source or sampler.stopped or mixed)
+    compared = comparison.decide(sampler.look_again if second_look else None)
+    run.notes += sampler.meter.notes
+    if stopped := mixed or sampler.stopped:
+        out_of_budget = not mixed and sampler.meter.out_of_budget and run.options.spending.budget is not None
+        compared.decision.findings.insert(0, unfinished(stopped, out_of_budget))
+    report = comparison.store(compared, own=True, second_look=second_look)
+    status = RunStatus.MIXED if mixed else RunStatus.STOPPED if stopped else RunStatus.COMPLETE
+    record_end(run, status, stopped)
+    return report
+
+
+def _note_idle_graders(run: Run, snapshot: Snapshot) -> None:
+    """Note the graders that gave no grade. The escalation grader gives only signals, so it is excused."""
+    samples, used = snapshot.evidence.samples, set(snapshot.evidence.grades["source"].unique())
+    idle = [name for name in snapshot.graders if name not in used]
+    if used and idle and not (len(idle) == 1 and samples["escalated"].count()):
+        run.notes.append(f"These graders applied to no case, so they checked nothing: {listed(idle)}.")
+
+
+def _in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
