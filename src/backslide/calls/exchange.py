@@ -18,7 +18,7 @@ from backslide.calls.record import Role
 from backslide.calls.recordings import Recording
 from backslide.calls.scope import ENDED, OFFLINE, Scope, accepting
 from backslide.calls.sending import ATTEMPTS, Sender
-from backslide.calls.waiting import Refused, Send, Steps, Waiter
+from backslide.calls.waiting import CallSteps, Refused, Send, Waiter
 from backslide.text import keys as secrets
 from backslide.text.json import fingerprint
 
@@ -52,7 +52,7 @@ class Exchange:
         self._occurrence: tuple[str, int] | None = None
         self._admitted: list[str] = []
 
-    def run(self) -> Steps[HttpResult]:
+    def run(self) -> CallSteps[HttpResult]:
         """Replay the call or send it. A result with a `stream` leaves the exchange open until `end_stream`."""
         scope, call = self.scope, self.call
         if scope.closed:
@@ -129,7 +129,7 @@ class Exchange:
             return f"it depends on {state}"
         return None
 
-    def _replay(self) -> Steps[HttpResult | None]:
+    def _replay(self) -> CallSteps[HttpResult | None]:
         """Return the recorded reply, or None.
 
         After a miss this call keeps its claim on the key, so an identical one waits for the reply and is not
@@ -167,7 +167,7 @@ class Exchange:
         content = without_usage(recording.content) if self.request.hides_usage else recording.content
         return HttpResult(200, {"content-type": recording.content_type}, content)
 
-    def _draw(self) -> Steps[HttpResult]:
+    def _draw(self) -> CallSteps[HttpResult]:
         """Send the request, once the budget admits it."""
         scope, meter, request, call = self.scope, self.meter, self.request, self.call
         if meter.offline:

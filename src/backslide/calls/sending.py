@@ -9,7 +9,7 @@ from backslide.calls.prices import cost_of
 from backslide.calls.protocols.reply import ModelReply
 from backslide.calls.protocols.request import ModelRequest, probe
 from backslide.calls.record import Call, Role
-from backslide.calls.waiting import Send, Steps, Waiter
+from backslide.calls.waiting import CallSteps, Send, Waiter
 
 ATTEMPTS = 7
 THROTTLED_ATTEMPTS = 40  # while the provider is answering other calls
@@ -35,7 +35,7 @@ class Sender:
 
     def send(
         self, call: Call, step: Send, attempts: int
-    ) -> Steps[tuple[HttpResult, ModelReply, Fault | None]]:
+    ) -> CallSteps[tuple[HttpResult, ModelReply, Fault | None]]:
         """Send with retries, and return what the last attempt brought. A stream is handed on unread."""
         strikes, successes = 0, self.pace.successes
         for attempt in count(1):
@@ -89,7 +89,7 @@ class Sender:
         models, prices = [reply.model, self.request.model], self.meter.models.prices
         return cost_of(reply.tokens, models, prices, provider=self.endpoint.provider, tier=reply.tier)
 
-    def served_version(self) -> Steps[str | None]:
+    def served_version(self) -> CallSteps[str | None]:
         """The version that the model serves now, asked once a run. If None, nothing of it is replayed."""
         versions = self.meter.versions
         if self._model not in versions and self.meter.offline:
@@ -108,7 +108,7 @@ class Sender:
             self.waiter.release(self._model)
         return versions[self._model]
 
-    def check(self, attempts: int) -> Steps[Fault | None]:
+    def check(self, attempts: int) -> CallSteps[Fault | None]:
         """Make a version check: a small request or, if that is rejected, this very one."""
         request, calls = self.request, self.waiter.scope.calls
         small = [] if request.signed else [probe(self.endpoint, request.model, request.body)]
@@ -125,7 +125,7 @@ class Sender:
             self.charge(call, reply)
         return fault
 
-    def stop_if_down(self, fault: Fault, *, silent: bool) -> Steps[None]:
+    def stop_if_down(self, fault: Fault, *, silent: bool) -> CallSteps[None]:
         """Count a call that was given up, and stop the run if the provider is down.
 
         `silent` says that no other call succeeded meanwhile. Failures in a row may be due to a few odd cases,

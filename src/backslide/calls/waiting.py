@@ -25,7 +25,7 @@ class Send(NamedTuple):
 
 
 T = TypeVar("T")
-Steps = Generator[float | Send, Any, T]
+CallSteps = Generator[float | Send, Any, T]
 
 
 class Refused(Exception):
@@ -44,7 +44,7 @@ class Waiter:
         if reason := self.scope.meter.stopped or (self.scope.closed and ENDED):
             raise Refused(reason)
 
-    def pause(self, delay: Callable[[], float]) -> Steps[None]:
+    def pause(self, delay: Callable[[], float]) -> CallSteps[None]:
         """Sleep for `delay()` seconds, again and again until there are none."""
         if (seconds := delay()) > 0:
             with self.waiting():
@@ -53,16 +53,16 @@ class Waiter:
                     self.refuse_if_stopped()
                     seconds = delay()
 
-    def sleep(self, seconds: float) -> Steps[None]:
+    def sleep(self, seconds: float) -> CallSteps[None]:
         until = perf_counter() + seconds
         return self.pause(lambda: until - perf_counter())
 
-    def wait_while(self, blocked: Callable[[], bool]) -> Steps[None]:
+    def wait_while(self, blocked: Callable[[], bool]) -> CallSteps[None]:
         """Wait by polling, since the calls waited for may be in any thread or event loop."""
         since = perf_counter()
         return self.pause(lambda: 0.002 + (perf_counter() - since) / 10 if blocked() else 0.0)
 
-    def claim(self, what: object) -> Steps[None]:
+    def claim(self, what: object) -> CallSteps[None]:
         """Wait until no other call of the run holds `what`, and hold it."""
         return self.wait_while(lambda: not self.take(what))
 
