@@ -24,6 +24,8 @@ from backslide.tasks.stage import stage
 if TYPE_CHECKING:
     from backslide.tasks.distributed.coordinator import Workers
 
+ExtraStep = Callable[[Steps, Run, Sampler], None]
+
 
 def evaluate(suite: Suite, options: Options, host: Host | None = None) -> Report:
     """Run a suite as a Prefect flow, or with `direct` as plain calls."""
@@ -42,11 +44,12 @@ def evaluate_with(
     suite: Suite,
     options: Options,
     host: Host | None = None,
-    first: Callable[[Steps, Run, Sampler], None] | None = None,
+    first: ExtraStep | None = None,
+    last: ExtraStep | None = None,
 ) -> Report:
     """Run the steps in their order. Other flows call this to make a run one of their own steps.
 
-    `first` may draw some of the run's samples ahead of the rest, within the same budget.
+    `first` and `last` may draw samples before and after the run's first samples, within the same budget.
     """
     with ExitStack() as cleanup:
         workers = _connect_workers(suite, options.execution, cleanup)
@@ -55,6 +58,8 @@ def evaluate_with(
             if first:
                 first(steps, run, sampler)
             steps.map(sample_shard, run.shards(), sampler, stop=sampler.pool.close)
+            if last:
+                last(steps, run, sampler)
             steps.call(publish_results, sampler)
             snapshot = steps.call(summarize, run, retries=1)
             if judges_changed(run, snapshot) and not sampler.stopped:

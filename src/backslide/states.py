@@ -27,6 +27,7 @@ class Phase(StrEnum):
 
     FIRST = "first"
     SECOND_LOOK = "second_look"
+    PROBE = "probe"  # drawn with a change to the request that carries no meaning
 
 
 class RunStatus(StrEnum):

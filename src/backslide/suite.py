@@ -43,6 +43,7 @@ class Suite:
     judge_failures: bool = True
     variants: Mapping[str, Callable[..., Any] | Mapping[str, Any]] = field(default_factory=dict)
     file: Path | None = field(default=None, repr=False)
+    infrastructure: Sequence[type[BaseException]] = ()
     opened: Opened | None = field(default=None, repr=False, init=False)
 
     def __post_init__(self) -> None:

@@ -46,9 +46,9 @@ def jobs_for(run: Run, wanted: Mapping[str, Iterable[int]], phase: Phase) -> lis
 def not_yet_stored(run: Run, jobs: list[Job]) -> list[Job]:
     """Drop the jobs whose results a continued run already has."""
     cases = _among({job.case.id for job in jobs})
-    query = f"select case_id, sample from raw.results where run_id = {quote(run.run_id)} and {cases}"
+    query = f"select case_id, sample, phase from raw.results where run_id = {quote(run.run_id)} and {cases}"
     stored = set(run.views.frame(query).rows())
-    return [job for job in jobs if (job.case.id, job.sample) not in stored]
+    return [job for job in jobs if (job.case.id, job.sample, job.phase) not in stored]
 
 
 def _among(case_ids: Iterable[str]) -> str:

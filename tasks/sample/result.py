@@ -38,6 +38,7 @@ class Result:
     grades: Sequence[StoredGrade] = field(default=(), init=False)
     calls: Sequence[Call] = field(default=(), init=False)
     replies: str | None = field(default=None, init=False)  # equal for two samples if one replays the other
+    probe: str | None = field(default=None, init=False)  # the kind of probe that changed its requests
     cost_usd: float | None = field(default=None, init=False)
     billed_usd: float | None = field(default=None, init=False)
     input_tokens: int | None = field(default=None, init=False)

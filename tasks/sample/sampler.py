@@ -120,13 +120,11 @@ class Sampler:
 
     def look_again(self, wanted: Mapping[str, range]) -> Evidence:
         """Draw the samples that the gate asks for, and read them back from the store."""
-        jobs = jobs_for(self.run, wanted, Phase.SECOND_LOOK)
-        if self._phase == Phase.FIRST:
-            self._phase, self.done, self._total = Phase.SECOND_LOOK, 0, 0
-        self._total += len(jobs)
-        self.draw(jobs)
-        self.sink.flush()
-        return evidence_of(self.run.views, self.run.run_id, Phase.SECOND_LOOK).only(wanted)
+        return self._draw_more(wanted, Phase.SECOND_LOOK)
+
+    def probe(self, wanted: Mapping[str, range]) -> Evidence:
+        """Draw cases under the probes with these numbers, and read the samples back from the store."""
+        return self._draw_more(wanted, Phase.PROBE)
 
     def begin(self, job: Job) -> Attempt | None:
         """Start a job, for a pool. None skips it, as the run has stopped."""
@@ -139,6 +137,15 @@ class Sampler:
         self.sink.tick()
         if self.host.progress:
             self.host.progress(self._phase, self.done, self._total)
+
+    def _draw_more(self, wanted: Mapping[str, range], phase: Phase) -> Evidence:
+        jobs = jobs_for(self.run, wanted, phase)
+        if self._phase != phase:
+            self._phase, self.done, self._total = phase, 0, 0
+        self._total += len(jobs)
+        self.draw(jobs)
+        self.sink.flush()
+        return evidence_of(self.run.views, self.run.run_id, phase).only(wanted)
 
     def _deliver(self, result: Result) -> None:
         cut_off = result.outcome in _UNSCORED and self.meter.stopped is not None

@@ -38,7 +38,7 @@ _CALLS = _rows(
         **_all(_REAL, "cost_usd billed_usd latency_ms waited_ms"),
         "retries": _COUNT,
         "replayed": _FLAG,
-        **_all(_TEXT, "recording not_kept error"),
+        **_all(_TEXT, "recording not_kept error probe"),
     }
 )
 _FINDINGS = _rows(
@@ -52,7 +52,7 @@ _RESULTS = {
     **_all(_TEXT, "run_id case_id category"),
     "holdout": _FLAG,
     "sample": _COUNT,
-    **_all(_TEXT, "phase outcome output output_type error replies"),
+    **_all(_TEXT, "phase outcome output output_type error replies probe"),
     **_all(_REAL, "latency_ms cost_usd billed_usd"),
     **_all(_COUNT, "input_tokens output_tokens"),
     **_all(_FLAG, "format_failure wrong_refusal wrong_compliance escalated"),
