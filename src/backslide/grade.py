@@ -19,6 +19,9 @@ SIGNALS: tuple[Signal, ...] = get_args(Signal)
 OrderBias = Literal["first", "second", "none"]
 JudgeQuality = Literal["calibrated", "poor", "out_of_date", "never_checked"]
 
+#: The version of the checks that a case file names. It is raised with that of any grader that they use.
+INLINE_VERSION = 1
+
 #: A sample has the first of these outcomes whose `passed` any of its checks has. With no check it is ungraded.
 OUTCOME_BY_PASSED = {False: Outcome.FAIL, None: Outcome.GRADER_ERROR, True: Outcome.PASS}
 
@@ -123,6 +126,8 @@ class Grader:
     against_baseline: bool = False
     #: It is a judge that may read the task's last prompt, so `backslide label` keeps that with the output.
     reads_prompt: bool = False
+    #: Raised when an upgrade can change a built-in grader's verdicts. Grades of two versions are not compared.
+    version: int = 1
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
