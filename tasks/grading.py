@@ -86,7 +86,8 @@ class Bound:
 class Grading:
     """A suite's graders, and those that its cases name."""
 
-    def __init__(self, graders: Sequence[Grader], judge_model: str | None) -> None:
+    def __init__(self, graders: Sequence[Grader], judge_model: str | None, converses: bool = False) -> None:
+        self._converses = converses
         self.graders = [Bound.of(grader, grader.name) for grader in graders]
         self._judge_model = judge_model
         self._inline: dict[bytes, Bound] = {}

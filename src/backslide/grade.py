@@ -85,6 +85,17 @@ def outcome_of(grades: Sequence[StoredGrade]) -> Outcome:
     return Outcome.UNGRADED
 
 
+class Ending(StrEnum):
+    """Why a conversation ended."""
+
+    SCRIPT_DONE = "script_done"  # The scripted turns were played, and there is no simulated user.
+    GOAL_MET = "goal_met"  # by the simulated user's own account
+    GAVE_UP = "gave_up"  # The simulated user saw no way to its goal.
+    MAX_TURNS = "max_turns"
+    APP_ERROR = "app_error"
+    USER_ERROR = "user_error"  # The simulated user failed, so the sample is not scored.
+
+
 @dataclass(slots=True)
 class Sample:
     """How an output came about. A grader gets it by having a parameter named `sample`.
@@ -99,6 +110,8 @@ class Sample:
     cost_usd: float | None = None
     sandbox: Any = None
     baseline_output: Callable[[], str | None] = lambda: None
+    steps: Sequence[Any] = ()
+    ended: Ending | None = None  # None unless the task is a `Conversation`.
 
 
 @dataclass(frozen=True, slots=True)
