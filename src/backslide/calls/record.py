@@ -9,6 +9,7 @@ class Role(StrEnum):
 
     TASK = "task"
     JUDGE = "judge"
+    USER = "user"  # a conversation's simulated user
     VERSION_CHECK = "version_check"
 
 
