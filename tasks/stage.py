@@ -110,6 +110,7 @@ def _write_cases(run: Run) -> None:
     flagged = pl.col("metadata").str.contains(r'(?i)"adversarial":(true|1|"(true|yes|y|1)")[,}]')
     frame = run.dataset.frame.with_columns(
         selected=selected,
+        frozen=pl.int_range(pl.len()).is_in(run.dataset.frozen),
         adversarial=flagged | pl.col("category").str.contains("(?i)adversarial|injection|jailbreak"),
     ).with_columns(pl.when("selected").then(pl.col("inputs", "expect", "metadata")).name.keep())
     for name in ("inputs", "expect", "metadata"):

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-import orjson
-
 from backslide.calls.record import Call, Role
 from backslide.case import Case
 from backslide.pool.base import Caller
 from backslide.states import Outcome
-from backslide.text.json import to_text
+from backslide.text.json import from_json, to_text
 
 _FLAT = (str, int, float, bool, type(None))
 
@@ -42,16 +40,16 @@ class TaskOutput:
 
     def keep(self, value: Any) -> None:
         """Take the task's return value."""
-        self.output = to_text(value)
+        self.output = _readable(value) if isinstance(value, bytes) else to_text(value)
         if type(value) is str:
             self.output_type = OutputType.TEXT if self.output == value else OutputType.OBJECT
         else:
-            exact = _is_plain(value, 0) and orjson.loads(self.output) == value
+            exact = _is_plain(value, 0) and from_json(self.output) == value
             self.output_type = OutputType.JSON if exact else OutputType.OBJECT
 
     def value(self) -> Any:
         """Rebuild the task's return value."""
-        return orjson.loads(self.output or "") if self.output_type == OutputType.JSON else self.output
+        return from_json(self.output or "") if self.output_type == OutputType.JSON else self.output
 
 
 def own_copy(value: Any) -> Any:
@@ -96,6 +94,13 @@ async def read_whole(stream: Iterator[Any] | AsyncIterator[Any], call: Caller) -
 
     pieces = await (call(list, stream) if isinstance(stream, Iterator) else call(drain))
     return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else pieces
+
+
+def _readable(content: bytes) -> str:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return to_text(content)
 
 
 def _is_plain(value: Any, depth: int) -> bool:

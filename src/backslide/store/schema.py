@@ -78,7 +78,7 @@ TABLES: dict[str, dict[str, pl.DataType]] = {
     },
     "cases": {
         **_all(_TEXT, "run_id case_id category difficulty inputs expect metadata case_hash"),
-        **_all(_FLAG, "holdout must_pass bug adversarial selected"),
+        **_all(_FLAG, "holdout must_pass bug adversarial selected frozen"),
     },
     "results": _RESULTS,
     "abandoned": _RESULTS,

@@ -1,6 +1,7 @@
 """Any Python value as JSON text, for storing and for hashing. Nothing is ever pickled."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from decimal import Decimal
@@ -11,6 +12,8 @@ import orjson
 
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_LONG_NUMBER = re.compile(r"[0-9]{19}")
+_MOST_BITS = 1000  # Parsers take a longer integer for infinity.
 _MAX_DEPTH = 100
 
 
@@ -20,7 +23,14 @@ def to_json(value: Any, *, canonical: bool = False) -> bytes:
     try:
         return orjson.dumps(value, default=_plain, option=options)
     except TypeError:
-        return orjson.dumps(_repaired(value, ()), option=options)
+        return orjson.dumps(_repaired(value, (), canonical), option=options)
+
+
+def from_json(text: str | bytes) -> Any:
+    """Parse JSON. An integer keeps all its digits, where orjson alone would round a long one to a float."""
+    text = text.decode() if isinstance(text, bytes) else text
+    value = orjson.loads(text)  # It is the stricter of the two parsers, so it decides what is valid.
+    return json.loads(text) if _LONG_NUMBER.search(text) else value
 
 
 def to_text(value: Any) -> str:
@@ -58,21 +68,23 @@ def _plain(value: Any) -> Any:
     return _ADDRESS.sub("", repr(value))
 
 
-def _repaired(value: Any, parents: tuple[int, ...]) -> Any:
+def _repaired(value: Any, parents: tuple[int, ...], canonical: bool) -> Any:
     """Replace what JSON cannot hold: cycles, lone surrogates, huge integers, a repr that raises."""
     if isinstance(value, str):
         return to_text(value)
+    if type(value) is int and not canonical and value.bit_length() < _MOST_BITS:
+        return orjson.Fragment(str(value))  # In a canonical form it is text, which stored hashes rest on.
     if id(value) in parents or len(parents) > _MAX_DEPTH:
         return "..."
     parents = (*parents, id(value))
     if isinstance(value, dict):
-        return {to_text(key): _repaired(item, parents) for key, item in value.items()}
+        return {to_text(key): _repaired(item, parents, canonical) for key, item in value.items()}
     if isinstance(value, list):
-        return [_repaired(item, parents) for item in value]
+        return [_repaired(item, parents, canonical) for item in value]
     try:
         return orjson.Fragment(orjson.dumps(value, option=_OPTIONS))
     except TypeError:
         try:
-            return _repaired(_plain(value), parents)
+            return _repaired(_plain(value), parents, canonical)
         except Exception:
             return f"<{type(value).__name__}>"
