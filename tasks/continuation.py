@@ -5,11 +5,13 @@ from typing import TypeVar
 
 import polars as pl
 
+from backslide.baseline.graders import GraderId
 from backslide.baseline.pairing import with_ids_of
 from backslide.baseline.snapshot import INLINE, Snapshot, files_of
 from backslide.cases.dataset import Dataset
 from backslide.errors import InputError
 from backslide.gate.evidence import Evidence
+from backslide.grade import INLINE_VERSION, Grader
 from backslide.options import Execution, Gating, Mode, Options, Spending
 from backslide.provenance.files import changed_files
 from backslide.provenance.functions import grader_fingerprint, source_fingerprint
@@ -25,6 +27,7 @@ from backslide.tasks.sample.sinks import HELD
 from backslide.text.json import digest, fingerprint
 from backslide.text.phrases import listed
 
+_INLINE_CHECK = r'"checks":(\[("[^"]*",)*)?\{'
 Concern = TypeVar("Concern", Execution, Spending, Gating)
 
 
@@ -53,12 +56,18 @@ def identity(run: Run) -> Identity:
     listing = cases.select(
         pl.concat_str("case_id", "category", "case_hash", separator="\t").str.join("\n")
     ).item()
-    graders = {bound.grader.name: grader_fingerprint(bound.grader) for bound in run.grading.graders}
+    graders = {bound.grader.name: _grader_id(bound.grader) for bound in run.grading.graders}
     if run.grading.has_inline_judge:
-        graders[INLINE] = fingerprint(run.suite.judge_model)
+        graders[INLINE] = str(GraderId(fingerprint(run.suite.judge_model), INLINE_VERSION))
+    elif run.dataset.frame["expect"].str.contains(_INLINE_CHECK).any():
+        graders[INLINE] = str(GraderId("", INLINE_VERSION))
     settings = [run.suite.task_version, getattr(run.task, "keywords", None) if run.options.variant else None]
     task_hash = fingerprint([source_fingerprint(run.task), settings])
     return Identity(digest(listing.encode()), fingerprint(graders), task_hash, graders)
+
+
+def _grader_id(grader: Grader) -> str:
+    return str(GraderId(grader_fingerprint(grader), grader.version))
 
 
 def differences(run: Run, stored: StoredRun) -> list[str]:
@@ -176,8 +185,7 @@ def refuse_to_regrade_unseen(source: Snapshot, grading: Grading) -> None:
     changed = [
         bound.grader.name
         for bound in grading.graders
-        if bound.may_read_sandbox
-        and source.graders.get(bound.grader.name) != grader_fingerprint(bound.grader)
+        if bound.may_read_sandbox and source.graders.get(bound.grader.name) != _grader_id(bound.grader)
     ]
     if changed:
         raise InputError(

@@ -12,10 +12,12 @@ from backslide.cases.dataset import Dataset
 from backslide.gate.settings import Gate
 from backslide.options import Options
 from backslide.provenance.files import UsedFiles
+from backslide.provenance.functions import source_fingerprint
 from backslide.store.files import Store
 from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.tasks.grading import Grading
+from backslide.text.json import fingerprint
 
 SHARD_SAMPLES = 6000
 
@@ -48,6 +50,14 @@ class Run:
     @property
     def concurrency(self) -> int:
         return self.options.execution.concurrency or self.suite.concurrency
+
+    @cached_property
+    def variant_id(self) -> str | None:
+        """Stands for the variant's name and for what it is: its arguments, or its function."""
+        name = self.options.variant
+        return name and fingerprint(
+            [name, getattr(self.task, "keywords", None), source_fingerprint(self.task)]
+        )
 
     @cached_property
     def views(self) -> Views:

@@ -14,6 +14,7 @@ from backslide import __version__
 from backslide.baseline.changes import served_in
 from backslide.baseline.file import read_snapshot
 from backslide.baseline.find import find_snapshot
+from backslide.baseline.pairing import with_ids_of
 from backslide.baseline.snapshot import Snapshot
 from backslide.cases.dataset import Dataset
 from backslide.cases.load import load_cases
@@ -44,6 +45,8 @@ def stage(suite: Suite, options: Options, cleanup: ExitStack) -> Run:
     run = prepare(
         suite, options, store, parent.run_id if parent and options.mode == Mode.RESUME else new_id()
     )
+    for run_id in run.baseline.cases["run_id"].unique() if run.baseline else ():
+        store.check_files(run_id)
     if parent:
         continuation.refuse_if_changed(run, parent)
         run.served_before = served_in(Views(store, [parent.run_id]).rows("from models"))
@@ -62,7 +65,8 @@ def prepare(suite: Suite, options: Options, store: Store, run_id: str) -> Run:
     """Load and check all that a run needs, and write nothing."""
     dataset = load_dataset(suite)
     suite.gate.check_categories(dataset.frame["category"].unique())
-    rows = select(dataset.frame, options.selection)
+    baseline = _baseline(suite, options, store)
+    rows = _select(dataset, suite, options, baseline)
     source = find_snapshot(store, options.regraded, suite.name) if options.regraded else None
     if source:
         source, rows = continuation.outputs_to_regrade(store, source, dataset, rows)
@@ -77,7 +81,6 @@ def prepare(suite: Suite, options: Options, store: Store, run_id: str) -> Run:
     )
     files = UsedFiles(suite.home, project_root(suite.home), [store.root, suite.baseline_file, *dataset.files])
     task = task_of(suite, options.variant)
-    baseline = _baseline(suite, options, store)
     return Run(run_id, suite, options, store, dataset, rows, task, grading, gate, files, baseline, source)
 
 
@@ -102,6 +105,15 @@ def _baseline(suite: Suite, options: Options, store: Store) -> Snapshot | None:
     if options.gating.baseline:
         return find_snapshot(store, options.gating.baseline, suite.name)
     return read_snapshot(suite.baseline_file) if suite.baseline_file.exists() else None
+
+
+def _select(dataset: Dataset, suite: Suite, options: Options, baseline: Snapshot | None) -> pl.Series:
+    """Choose the run's cases. A smoke run picks the same ones whether or not it is compared with the baseline."""
+    if not options.selection.smoke:
+        return select(dataset.frame, options.selection)
+    if baseline is None and suite.baseline_file.exists():
+        baseline = read_snapshot(suite.baseline_file)
+    return select(dataset.frame, options.selection, baseline and with_ids_of(baseline, dataset.frame).cases)
 
 
 def _write_cases(run: Run) -> None:
@@ -135,7 +147,7 @@ def _write_start(run: Run, parent: StoredRun | None) -> None:
     if (named := options.gating.baseline) and run.baseline:
         keywords["baseline"] = str(Path(named).absolute()) if Path(named).is_file() else run.baseline.run_id
     # Regrading leaves out the cases that were edited since.
-    thinned = run.source and len(run.rows) < len(select(run.dataset.frame, options.selection))
+    thinned = run.source and len(run.rows) < len(_select(run.dataset, suite, options, run.baseline))
     identity = continuation.identity(run)
     start = {
         **asdict(identity),

@@ -260,7 +260,7 @@ class Attempt:
         return self.bench.run.dataset.input_hash(self.job.row)
 
     def _task_key(self) -> str:
-        suite, variant = self.suite, self.bench.run.options.variant
+        suite, variant = self.suite, self.bench.run.variant_id
         return fingerprint([suite.name, suite.task_version, variant, self._inputs_hash(), self.job.sample])
 
     def _cached_task(self) -> Result | None:

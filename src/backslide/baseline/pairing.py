@@ -1,72 +1,28 @@
-"""Lining a run up with its baseline: which cases and graders can be compared."""
+"""Lining a run up with its baseline: which cases can be compared."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from enum import StrEnum
 
 import polars as pl
 
-from backslide.baseline.snapshot import INLINE, Snapshot, hidden_id
+from backslide.baseline.graders import GraderChanges as GraderChanges
+from backslide.baseline.snapshot import Snapshot, hidden_id
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.gate.evidence import PASSED, Evidence, outcome_in
-from backslide.grade import OUTCOME_BY_PASSED
 from backslide.options import Selection
-from backslide.states import UNANSWERED, Outcome
+from backslide.states import Outcome
 
 MIN_PAIRED = 0.9
 
 
-@dataclass(frozen=True, slots=True)
-class GraderChanges:
-    new: list[str]
-    removed: list[str]
-    edited: list[str]  # Its code or settings differ, or another version of its model judged.
-    shared: list[str]
+class Pairing(StrEnum):
+    """How a case stands to the baseline. Only paired cases are compared."""
 
-    @classmethod
-    def between(cls, baseline: Snapshot, run: Snapshot) -> "GraderChanges":
-        both = [name for name in run.graders if name in baseline.graders]
-
-        def differs(name: str) -> bool:
-            # A judge that was never called has no version, and no grade that could be compared wrongly.
-            versions = baseline.judge_versions(name), run.judge_versions(name)
-            return baseline.graders[name] != run.graders[name] or (
-                all(versions) and versions[0] != versions[1]
-            )
-
-        # The checks in a case file come and go with their cases. Only their judge can change apart from them.
-        edited = [name for name in both if differs(name)]
-        return cls(
-            new=[name for name in run.graders if name not in (*both, INLINE)],
-            removed=[name for name in baseline.graders if name not in (*both, INLINE)],
-            edited=edited,
-            shared=[name for name in (*both, INLINE) if name not in edited],
-        )
-
-    @property
-    def differing(self) -> list[str]:
-        return self.new + self.removed + self.edited
-
-    def common(self, evidence: Evidence) -> Evidence:
-        """Outcomes as the shared graders alone give them. `full_outcome` keeps what all graders gave."""
-        samples = evidence.samples.with_columns(full_outcome=pl.col("outcome"))
-        if not self.differing:
-            return Evidence(samples, evidence.grades)
-        grades = evidence.grades.filter(pl.col("source").is_in(self.shared))
-        graded = grades.group_by("case_id", "sample").agg(
-            graded=pl.coalesce(
-                pl.when(pl.col("passed").eq_missing(passed).any()).then(pl.lit(outcome.value))
-                for passed, outcome in OUTCOME_BY_PASSED.items()
-            )
-        )
-        regraded = pl.col("graded").fill_null(Outcome.UNGRADED.value)
-        outcome = pl.when(outcome_in(*UNANSWERED)).then("outcome").otherwise(regraded)
-        joined = samples.join(graded, on=["case_id", "sample"], how="left")
-        return Evidence(joined.with_columns(outcome=outcome).drop("graded"), evidence.grades)
-
-    def of_baseline(self, evidence: Evidence, paired: pl.Series) -> Evidence:
-        """The baseline's evidence for the paired cases, with the grades of the shared graders only."""
-        wanted = pl.col("case_id").is_in(paired.implode())
-        grades = evidence.grades.filter(wanted, pl.col("source").is_in(self.shared))
-        return self.common(Evidence(evidence.samples.filter(wanted), grades))
+    PAIRED = "paired"
+    NEW = "new"
+    EDITED = "edited"
+    REMOVED = "removed"
+    UNSHARED = "unshared"  # The case is unchanged, but its graders or its simulated user are not.
 
 
 def with_ids_of(baseline: Snapshot, cases: pl.DataFrame) -> Snapshot:
@@ -86,7 +42,7 @@ def pair(baseline: Snapshot | None, run: Snapshot, selection: Selection) -> pl.D
     cases = run.cases.select("case_id", "category", "case_hash", "holdout", "must_pass", "bug", "selected")
     if baseline is None:
         return cases.filter("selected").with_columns(
-            pairing=pl.lit("new"), baseline_category=pl.lit(None, pl.String)
+            pairing=pl.lit(Pairing.NEW.value), baseline_category=pl.lit(None, pl.String)
         )
     before = baseline.cases.filter("selected").select(
         "case_id", baseline_category="category", baseline_hash="case_hash", baseline_holdout="holdout"
@@ -104,12 +60,12 @@ def pair(baseline: Snapshot | None, run: Snapshot, selection: Selection) -> pl.D
             category=pl.coalesce("category", "baseline_category"),
             holdout=pl.coalesce("holdout", "baseline_holdout"),
             pairing=pl.when(pl.col("case_hash").is_null())
-            .then(pl.lit("removed"))
+            .then(pl.lit(Pairing.REMOVED.value))
             .when(pl.col("baseline_hash").is_null())
-            .then(pl.lit("new"))
+            .then(pl.lit(Pairing.NEW.value))
             .when(pl.col("case_hash") != pl.col("baseline_hash"))
-            .then(pl.lit("edited"))
-            .otherwise(pl.lit("paired")),
+            .then(pl.lit(Pairing.EDITED.value))
+            .otherwise(pl.lit(Pairing.PAIRED.value)),
         )
     )
 
@@ -119,7 +75,9 @@ def unpair_ungraded(pairs: pl.DataFrame, *sides: Evidence) -> pl.DataFrame:
     for side in sides:
         lost = side.samples.filter(outcome_in(Outcome.UNGRADED), pl.col("full_outcome") != pl.col("outcome"))
         unshared = pl.col("case_id").is_in(lost["case_id"].implode()) & (pl.col("pairing") == "paired")
-        pairs = pairs.with_columns(pairing=pl.when(unshared).then(pl.lit("edited")).otherwise("pairing"))
+        pairs = pairs.with_columns(
+            pairing=pl.when(unshared).then(pl.lit(Pairing.EDITED.value)).otherwise("pairing")
+        )
     return pairs
 
 
@@ -171,6 +129,19 @@ def vanished_checks(baseline: Evidence, run: Evidence) -> list[Finding]:
         for check, cases in sorted(before.items())
         if now.get(check, 0) < cases / 2
     ]
+
+
+def unpair_unshared(pairs: pl.DataFrame, *sides: Evidence) -> pl.DataFrame:
+    """Unpair the cases that no shared grader checked on one side: they have nothing to compare."""
+    ungraded = outcome_in(Outcome.UNGRADED) & (pl.col("full_outcome") != pl.col("outcome"))
+    return unpair(pairs, pl.concat([side.samples.filter(ungraded)["case_id"] for side in sides]))
+
+
+def unpair(pairs: pl.DataFrame, case_ids: pl.Series) -> pl.DataFrame:
+    chosen = pl.col("case_id").is_in(case_ids.implode()) & (pl.col("pairing") == Pairing.PAIRED.value)
+    return pairs.with_columns(
+        pairing=pl.when(chosen).then(pl.lit(Pairing.UNSHARED.value)).otherwise("pairing")
+    )
 
 
 def tallies(pairs: pl.DataFrame, run: Evidence, baseline: Evidence | None) -> pl.DataFrame:

@@ -16,8 +16,8 @@ SMOKE_LEAST, SMOKE_MOST = 30, 60
 _SMOKE_A_CATEGORY = 5
 
 
-def select(frame: pl.DataFrame, selection: Selection) -> pl.Series:
-    """The positions of the chosen cases, in order."""
+def select(frame: pl.DataFrame, selection: Selection, baseline: pl.DataFrame | None = None) -> pl.Series:
+    """Give the positions of the chosen cases, in order. A smoke run prefers the cases that `baseline` has."""
     import polars as pl
 
     chosen = frame.with_row_index("row")
@@ -39,7 +39,7 @@ def select(frame: pl.DataFrame, selection: Selection) -> pl.Series:
         if visible.is_empty() or (selection.ids and visible.height < chosen.height):
             raise InputError("The selection names cases in the hold-out. Add --holdout to run them.")
         chosen = visible
-    return _smoke(chosen) if selection.smoke else chosen["row"]
+    return _smoke(chosen, baseline) if selection.smoke else chosen["row"]
 
 
 def draw_order(case_ids: pl.Series, purpose: str) -> pl.Series:
@@ -49,14 +49,17 @@ def draw_order(case_ids: pl.Series, purpose: str) -> pl.Series:
     return pl.Series("draw", [digest(f"{purpose}:{case_id}".encode()) for case_id in case_ids], pl.String)
 
 
-def _smoke(cases: pl.DataFrame) -> pl.Series:
+def _smoke(cases: pl.DataFrame, baseline: pl.DataFrame | None) -> pl.Series:
     """Pick every bug and must-pass case, then one from each category in turn. To cover those it may grow."""
     import polars as pl
 
-    pinned = pl.col("bug") | pl.col("must_pass")
+    pinned, new = pl.col("bug") | pl.col("must_pass"), pl.lit(False)
+    if baseline is not None:
+        content = pl.concat_str("case_id", "case_hash")
+        new = ~content.is_in(baseline.select(content).to_series().implode())
     ranked = (
-        cases.with_columns(draw_order(cases["case_id"], "smoke"), pinned=pinned)
-        .sort("pinned", "draw", descending=[True, False])
+        cases.with_columns(draw_order(cases["case_id"], "smoke"), pinned=pinned, new=new)
+        .sort("new", "pinned", "draw", descending=[False, True, False])
         .with_columns(turn=pl.int_range(pl.len()).over("category"))
         .with_columns(needed=pinned | (pl.col("turn") == 0))
         .sort("needed", "turn", "draw", descending=[True, False, False])

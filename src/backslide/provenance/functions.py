@@ -10,18 +10,23 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import linecache
 import os
 import re
+import sys
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from enum import Enum
 from numbers import Number
+from pathlib import Path
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 from backslide.grade import Grader
-from backslide.provenance.ownership import is_users_class, is_users_file, is_users_function
+from backslide.provenance.git import project_root
+from backslide.provenance.ownership import is_users_class, is_users_file, is_users_function, user_modules
 from backslide.provenance.syntax import assignment_of, changed_by, changed_nearby, syntax_of
 from backslide.text.json import fingerprint
 
@@ -136,6 +141,14 @@ def _imported(nodes: list[ast.AST], package: str | None) -> dict[str, Any]:
 def _class_parts(kind: type) -> list[Any]:
     if not is_users_class(kind):
         return [kind.__qualname__]
+    if issubclass(kind, Enum):  # Its private attributes differ from one Python to the next.
+        methods = {
+            name: item
+            for name, item in vars(kind).items()
+            if (code := getattr(getattr(item, "fget", getattr(item, "__func__", item)), "__code__", None))
+            and is_users_function(code)
+        }
+        return [{name: member.value for name, member in kind.__members__.items()}, methods]
     members = {
         name: item
         for name, item in vars(kind).items()
@@ -172,10 +185,22 @@ def _settings(instance: Any) -> dict[str, Any]:
 
 
 def _is_setting(text: str) -> bool:
-    if text.startswith(("http://127.0.0.1", "http://localhost")) or (
-        text.startswith(os.sep) and os.path.lexists(text)
-    ):
+    """Tell whether a string belongs to this machine: a local address, or a path or secret that it supplied."""
+    if text.startswith(("http://127.0.0.1", "http://localhost")):
         return True
-    return len(text) >= 16 and any(
-        value == text and ("://" in text or _SECRET.search(name)) for name, value in os.environ.items()
-    )
+    if os.path.isabs(text):  # noqa: PTH117
+        folders = (project_root(Path.cwd()), Path.home(), tempfile.gettempdir(), sys.prefix)
+        homes = [str(project_root(Path(file).parent)) for file in user_modules().values()]
+        supplied = text.startswith((*map(str, folders), *homes)) or text in os.environ.values()
+    else:
+        supplied = len(text) >= 16 and any(
+            value == text and ("://" in text or _SECRET.search(name)) for name, value in os.environ.items()
+        )
+    return supplied and not _is_literal(text)
+
+
+def _is_literal(text: str) -> bool:
+    """Tell whether the user's code spells a string out. Then it is the same on every machine."""
+    linecache.checkcache()
+    sources = ("".join(linecache.getlines(file)) for file in user_modules().values() if file.endswith(".py"))
+    return any(f'"{text}"' in source or f"'{text}'" in source for source in sources)

@@ -149,6 +149,17 @@ class Store:
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise damaged(path) from error
 
+    def check_files(self, run_id: str) -> None:
+        """Raise InputError if one of a run's files is cut short. A run that the store lacks has none."""
+        self.fetch([run_id])
+        packed = self.packs().files([run_id]) if published(self.root) else []
+        for path in [*self.folder(run_id).glob("*.parquet"), *packed]:
+            try:
+                with suppress(FileNotFoundError), path.open("rb") as file:  # A compaction may have moved it.
+                    pl.read_parquet_schema(file)
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+                raise damaged(path) from error
+
     def run_ids(self) -> list[str]:
         names = self.bucket.folders("runs") if self.bucket else os.listdir(self.root / "runs")  # noqa: PTH208
         found = {name for name in names if name[0].isdigit()}

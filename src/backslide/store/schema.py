@@ -52,7 +52,7 @@ _RESULTS = {
     **_all(_TEXT, "run_id case_id category"),
     "holdout": _FLAG,
     "sample": _COUNT,
-    **_all(_TEXT, "phase outcome output output_type error replies probe"),
+    **_all(_TEXT, "phase outcome output output_type error replies probe ended"),
     **_all(_REAL, "latency_ms cost_usd billed_usd"),
     **_all(_COUNT, "input_tokens output_tokens"),
     **_all(_FLAG, "format_failure wrong_refusal wrong_compliance escalated"),
@@ -89,7 +89,7 @@ TABLES: dict[str, dict[str, pl.DataType]] = {
         "answers": _FINDINGS,
     },
     "tallies": {
-        **_all(_TEXT, "comparison_id run_id baseline_run_id case_id category pairing"),
+        **_all(_TEXT, "comparison_id run_id baseline_run_id case_id category pairing baseline_source"),
         **_all(_FLAG, "holdout bug"),
         **_all(_COUNT, "baseline_passes baseline_scored passes scored"),
     },

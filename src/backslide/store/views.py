@@ -128,8 +128,11 @@ def export(store: Store) -> Path:
     seed_packs(store)
     definitions = _definitions(store, None, None)
     target, stamp = store.root / "views.duckdb", store.root / "views.stamp"
-    wanted = fingerprint(definitions)
-    if target.exists() and stamp.exists() and stamp.read_bytes() == wanted.encode():
+
+    def expected_stamp() -> str:
+        return f"{fingerprint(definitions)} {target.stat().st_size}"
+
+    if target.exists() and stamp.exists() and stamp.read_bytes() == expected_stamp().encode():
         return target
     # DuckDB cannot create a database under every name that a store may have, such as one with a question mark.
     with tempfile.TemporaryDirectory() as folder, replacing(target) as draft:
@@ -141,7 +144,7 @@ def export(store: Store) -> Path:
                 f"begin; create schema raw; {_script(definitions, definitions, set(), defer=False)} commit"
             )
         draft.write_bytes(made.read_bytes())
-    write_text(stamp, wanted)
+    write_text(stamp, expected_stamp())
     return target
 
 
