@@ -14,7 +14,7 @@ from backslide.calls.protocols.endpoints import serves_bare_model
 from backslide.calls.protocols.openai_chat import without_usage
 from backslide.calls.protocols.reply import ModelReply
 from backslide.calls.protocols.request import ModelRequest, describe, server_state
-from backslide.calls.record import Role
+from backslide.calls.record import Call, Role
 from backslide.calls.recordings import Recording
 from backslide.calls.scope import ENDED, OFFLINE, Scope, accepting
 from backslide.calls.sending import ATTEMPTS, Sender
@@ -43,7 +43,7 @@ class Exchange:
         if url not in known:
             known[url] = serves_bare_model(self.endpoint, self.meter.models.endpoints)
         self.sender = Sender(self.waiter, request, trusted=bool(self.accept) or known[url])
-        self.name = f"{call.endpoint} {call.model} {call.prompt_hash} {call.tools_hash} {call.params_hash}"
+        self.name = _name(call)
         self.key = ""
         self.awaited = True  # the sample is waiting on the provider, not on its own code
         self.overlapped = False
@@ -65,9 +65,7 @@ class Exchange:
         scope.calls.append(call)
         try:
             self.waiter.refuse_if_stopped()
-            call.not_kept = self._why_not_kept()
-            result = None if call.not_kept else (yield from self._replay())
-            result = result or (yield from self._draw())
+            result = yield from (scope.probe.answer(self) if scope.probe else self.answer())
         except Refused as refused:
             call.error = scope.faults[self.name] = str(refused)
             result = refusal(call.error)
@@ -83,6 +81,25 @@ class Exchange:
         if result.stream is None:
             self._close()
         return result
+
+    def answer(self) -> CallSteps[HttpResult]:
+        """The reply to the request as it now stands, replayed or live."""
+        self.call.not_kept = self._why_not_kept()
+        result = None if self.call.not_kept else (yield from self._replay())
+        return result or (yield from self._draw())
+
+    def change(self, request: ModelRequest, probe: str | None) -> None:
+        """Put another request in this one's place, for a probe. What the last one held is given up."""
+        self._release()
+        self._uncount()
+        self.scope.faults.pop(self.name, None)
+        self.request = self.sender.request = request
+        call, described = self.call, describe(request)
+        call.prompt, call.prompt_hash = described.prompt, described.prompt_hash
+        call.params, call.params_hash = described.params, described.params_hash
+        call.probe, call.error = probe, None
+        # A probe is a draw of its own, even if the task already ran at the probe's temperature.
+        self.name = f"{_name(call)} probe" if probe else _name(call)
 
     def end_stream(self, result: HttpResult, left_at: float | None) -> None:
         """Account for a finished stream. `left_at` is the client's last read, if it stopped before the end."""
@@ -283,3 +300,7 @@ class Exchange:
             self.scope.spans.append(
                 Span(self.began, perf_counter(), (self.call.latency_ms or 0) / 1000, self.strand)
             )
+
+
+def _name(call: Call) -> str:
+    return f"{call.endpoint} {call.model} {call.prompt_hash} {call.tools_hash} {call.params_hash}"

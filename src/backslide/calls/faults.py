@@ -58,9 +58,14 @@ class Fault:
 
 def refusal(message: str) -> HttpResult:
     """A response that every client turns into an error of its own, and none retries."""
-    error = {"message": f"Backslide refused this call. {message}", "type": "permission_error", "code": 403}
-    headers = {"content-type": "application/json", "x-should-retry": "false"}
-    return HttpResult(403, headers, to_json({"error": error}))
+    text = f"Backslide refused this call. {message}"
+    error = {"message": text, "type": "permission_error", "code": 403}
+    headers = {
+        "content-type": "application/json",
+        "x-should-retry": "false",
+        "x-amzn-errortype": "AccessDeniedException",
+    }
+    return HttpResult(403, headers, to_json({"message": text, "error": error}))  # boto3 reads only the first
 
 
 def fault_of(result: HttpResult) -> Fault:

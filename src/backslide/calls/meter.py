@@ -55,6 +55,7 @@ class Meter:
         self.versions: dict[tuple[str, str], str | None] = {}  # by base URL and model; None: it would not say
         self.claims: dict[object, object] = {}  # what is being drawn or checked now, and by which call
         self.no_stream_usage: set[str] = set()  # base URLs that reject `stream_options`
+        self.takes_temperature: dict[tuple[str, str], bool] = {}  # a probe's; by base URL and model
         self.bare_models: dict[str, bool] = {}  # by URL: whether it is known to serve a bare model
         self._stopped: str | None = None
 

@@ -4,12 +4,15 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from backslide.calls.latency import Span, correction, covered
 from backslide.calls.meter import Meter
 from backslide.calls.record import Call, Role
 from backslide.text.json import fingerprint
+
+if TYPE_CHECKING:
+    from backslide.calls.probes import Probing
 
 MAX_WAITED_S = 3600.0
 LOOP_CALLS = 10
@@ -37,6 +40,7 @@ class Scope:
 
     role = Role.TASK
     grader: str | None = None
+    probe: "Probing | None" = None  # changes the task's requests
     sandboxed: Sequence[tuple[ContextVar[Any], Any]] = ()  # what the sample's sandbox has set
     closed = False
     finished = False

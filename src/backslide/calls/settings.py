@@ -36,3 +36,6 @@ class Models:
     prices: Mapping[str, Price] = field(default_factory=dict)
     requests_per_minute: float | None = None
     tokens_per_minute: float | None = None
+    #: Hosts, `host:port`s or programs that spend nothing on models, so --offline and --budget allow them.
+    free: Sequence[str] = ()
+    gateway: bool = True  # False leaves the environment of the programs that a sample starts alone.
