@@ -57,7 +57,7 @@ def evaluate_with(
         with _ended_if_interrupted(run), _sampler(run, workers, host) as sampler:
             if first:
                 first(steps, run, sampler)
-            steps.map(sample_shard, run.shards(), sampler, stop=sampler.pool.close)
+            _sample(steps, run, sampler)
             if last:
                 last(steps, run, sampler)
             steps.call(publish_results, sampler)
@@ -68,6 +68,15 @@ def evaluate_with(
     if not options.execution.direct:
         steps.publish(f"backslide-{suite.name}", report.markdown())
     return report
+
+
+def _sample(steps: Steps, run: Run, sampler: Sampler) -> None:
+    """Map the shards. With a concurrency of one they run in turn on this thread, which the samples then use too."""
+    if run.concurrency > 1:
+        steps.map(sample_shard, run.shards(), sampler, stop=sampler.pool.close)
+        return
+    for shard in run.shards():
+        steps.call(sample_shard, shard, sampler)
 
 
 def _connect_workers(suite: Suite, execution: Execution, cleanup: ExitStack) -> "Workers | None":

@@ -13,7 +13,9 @@ from urllib.parse import urlsplit
 
 from backslide.errors import InputError
 from backslide.flows.runtime.local_server import Address, local_server
+from backslide.pool.processes import end_with
 
+SERVE_PID = "BACKSLIDE_SERVE_PID"  # Set for the runs that `backslide serve` starts.
 _START_SECONDS = 180  # Reached only on a starved machine: a server that dies is noticed at once.
 _ANSWER_SECONDS = 10
 _DRAIN_SECONDS = 30
@@ -35,6 +37,8 @@ def prefect_api(store_root: Path | None = None) -> Iterator[None]:
     It can be nested and entered from several threads; the last to leave stops an embedded server.
     """
     if _inside_a_flow():
+        if pid := os.environ.pop(SERVE_PID, None):
+            end_with(int(pid))  # Otherwise a restarted `serve` would pay for this run a second time.
         with environment(DO_NOT_TRACK="1"):
             yield
         return

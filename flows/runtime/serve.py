@@ -16,6 +16,7 @@ from backslide.atomic import write_text
 from backslide.errors import InputError
 from backslide.flows.deployments import ScheduledSuite, deployments
 from backslide.flows.runtime.connection import (
+    SERVE_PID,
     address_file,
     configured_url,
     environment,
@@ -47,6 +48,7 @@ def serve(
     with ExitStack() as stack:
         # The flows print their own few lines. Prefect's log of them is in its UI.
         stack.enter_context(environment(PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL"))
+        stack.enter_context(environment(**{SERVE_PID: str(os.getpid())}))
         url = configured_url()
         pairs = [_deployments(job, name, cron) for name, job in jobs.items()]
         place = {"api_url": url} if url else stack.enter_context(_own_server(store, port))

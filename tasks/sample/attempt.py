@@ -14,12 +14,13 @@ from typing import Any
 import orjson
 
 from backslide.calls.meter import Meter
+from backslide.calls.probes import Probing
 from backslide.calls.record import Call, Role
 from backslide.calls.scope import Scope, current
 from backslide.calls.settings import Usage
 from backslide.grade import SIGNALS, GraderErrorKind, Sample, Signal, StoredGrade, outcome_of
 from backslide.pool.base import Caller
-from backslide.states import Outcome
+from backslide.states import Outcome, Phase
 from backslide.tasks.grading import Bound, describe_error
 from backslide.tasks.run import Run
 from backslide.tasks.sample.jobs import Job
@@ -62,6 +63,8 @@ class Attempt:
     def __init__(self, bench: Workbench, job: Job) -> None:
         self.bench, self.job, self.suite = bench, job, bench.run.suite
         self.scope = Scope(bench.meter, partial(bench.run.dataset.input_hash, job.row), job.sample)
+        if job.phase == Phase.PROBE:
+            self.scope.probe = Probing(job.sample, job.case.inputs)
         self.started = monotonic()
         self.deadline = self.started + self.suite.timeout
         self.answer = TaskOutput()
@@ -137,6 +140,7 @@ class Attempt:
         if answer.calls or self.scope.calls or answer.replies:
             result.calls = calls = answer.calls + self.scope.calls
             result.replies = answer.replies
+            result.probe = self.scope.probe and self.scope.probe.applied
             for name in ("cost_usd", "billed_usd", "input_tokens", "output_tokens"):
                 setattr(result, name, _total(calls, name))
         self.bench.deliver(result)
@@ -172,7 +176,7 @@ class Attempt:
             self.answer.keep(output)
         if failure or self.scope.provider_error:
             self._fail(failure)
-        elif self.suite.task_version is not None:
+        elif self._caches_task:
             self._cache_task()
         return output
 
@@ -259,13 +263,18 @@ class Attempt:
     def _inputs_hash(self) -> str:
         return self.bench.run.dataset.input_hash(self.job.row)
 
+    @property
+    def _caches_task(self) -> bool:
+        """Whether the task is cached whole. A probe's output must never stand for a first sample's, or the reverse."""
+        return self.suite.task_version is not None and self.job.phase != Phase.PROBE
+
     def _task_key(self) -> str:
         suite, variant = self.suite, self.bench.run.variant_id
         return fingerprint([suite.name, suite.task_version, variant, self._inputs_hash(), self.job.sample])
 
     def _cached_task(self) -> Result | None:
         """Give the recorded output of a task that is cached whole, under `task_version`."""
-        if self.suite.task_version is None:
+        if not self._caches_task:
             return None
         recorded = self.bench.meter.recall_task(self._task_key())
         return Result.from_row(orjson.loads(recorded)) if recorded else None

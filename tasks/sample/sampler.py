@@ -1,5 +1,7 @@
 """Drawing a run's samples: jobs go to a pool, and each result goes to a sink."""
 
+import signal
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Protocol, Self
@@ -8,9 +10,11 @@ from backslide.baseline.snapshot import evidence_of
 from backslide.calls.budget import Budget, Spend
 from backslide.calls.interception.patches import intercept
 from backslide.calls.meter import Meter
+from backslide.calls.scope import current
 from backslide.gate.evidence import Evidence
 from backslide.graders.calling import is_async
 from backslide.options import Host
+from backslide.pool.processes import guarded
 from backslide.states import Outcome, Phase
 from backslide.tasks.run import Run
 from backslide.tasks.sample.attempt import Attempt, Workbench
@@ -41,13 +45,26 @@ def local_pool(sampler: "Sampler", share: float = 1.0) -> JobPool:
     run = sampler.run
     size = max(1, int(run.concurrency * share))
     functions = [run.task, run.suite.sandbox, *(bound.grader.function for bound in run.grading.graders)]
-    if any(map(is_async, functions)):
+    needs_loop = any(map(is_async, functions))
+    if size == 1 and _can_use_main_thread():
+        from backslide.pool.main_thread import MainLoopPool, MainThreadPool
+
+        return (MainLoopPool if needs_loop else MainThreadPool)(sampler.begin, sampler.tick)
+    if needs_loop:
         from backslide.pool.loop import LoopPool
 
         return LoopPool(size, sampler.begin, sampler.tick, sampler.host.loop)
     from backslide.pool.threads import ThreadPool
 
     return ThreadPool(size, sampler.begin, sampler.tick)
+
+
+def _can_use_main_thread() -> bool:
+    """Tell whether this is the main thread, and it is not running an event loop already, as in a notebook."""
+    import asyncio
+
+    on_main = threading.current_thread() is threading.main_thread() and hasattr(signal, "pthread_kill")
+    return on_main and asyncio._get_running_loop() is None
 
 
 def meter_for(
@@ -96,6 +113,7 @@ class Sampler:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(intercept(self.meter))
+            stack.enter_context(guarded(lambda: current.get() is not None))
             self.run.files.opened.start()
             stack.callback(self.run.files.opened.stop)
             stack.callback(self.sink.flush)

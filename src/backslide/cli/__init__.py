@@ -1,17 +1,23 @@
 """The command line. A command's module is imported only when it is run."""
 
+import atexit
 import gc
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
+from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
 from backslide import __version__
 from backslide.errors import InputError
+from backslide.pool import processes
+from backslide.pool.processes import COULD_NOT_TELL
 
-BAD_INPUT, COULD_NOT_TELL = 2, 3
+BAD_INPUT = 2
+_EXIT_S = 10.0
 
 app = App(
     name="backslide",
@@ -86,11 +92,28 @@ def main() -> None:
     gc.set_threshold(50_000, 20, 20)
     # Polars would keep freed memory for a second and a half, which is a sixth of a large run's peak.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:20,muzzy_decay_ms:0")
+    if sys.argv[1:2] not in (["serve"], ["view"]):  # These run for days, and one starts the user's browser.
+        processes.adopt_orphans()
+        atexit.register(processes.end_children)  # The first to be registered runs last.
     code = COULD_NOT_TELL
     try:
-        code = invoke(sys.argv[1:])
+        with processes.guarded():
+            code = invoke(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    _exit(code)
+
+
+def _exit(code: int) -> NoReturn:
+    """Exit as Python does, running the application's own clean-up, but never wait long or leave a child behind."""
+
+    def give_up() -> None:
+        processes.end_children()
+        processes.exit_now(code)
+
+    deadline = threading.Timer(_EXIT_S, give_up)
+    deadline.daemon = True
+    deadline.start()
     gc.freeze()  # Spares the collection at exit.
     sys.exit(code)

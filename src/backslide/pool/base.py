@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
+from backslide.pool import processes
+
 TICK_S = 0.05
 
 
@@ -69,6 +71,7 @@ class Pool:
         self.closed = threading.Event()
         self.error: BaseException | None = None
         self._abandoned = False
+        self._earlier_children = processes.children()
         self._watchdog = threading.Thread(target=self._watch, name="backslide-watchdog", daemon=True)
         self._watchdog.start()
 
@@ -78,13 +81,16 @@ class Pool:
             batch = Batch(len(jobs))
             self.waiting.extend([(batch, job) for job in jobs])
             self.wake()
-            while not batch.done.wait(TICK_S) and not self.closed.is_set():
-                pass
+            self.wait(batch)
         if self.error:
             raise self.error
 
+    def wait(self, batch: Batch) -> None:
+        while not batch.done.wait(TICK_S) and not self.closed.is_set():
+            pass
+
     def close(self) -> None:
-        """Give up whatever is left, without waiting for it."""
+        """Give up whatever is left. If any sample was cut off, end the processes that the samples started."""
         self.closed.set()
         self.waiting.clear()
         self._watchdog.join()
@@ -94,6 +100,8 @@ class Pool:
                 slot.work.cancel()
                 self.abandon(slot)
         if self._abandoned:
+            self._abandoned = False
+            processes.end_children(spared=self._earlier_children)
             _let_the_process_exit()
 
     def wake(self) -> None:
@@ -146,6 +154,10 @@ def interrupt(thread: int | None) -> None:
 def _let_the_process_exit() -> None:
     """Python joins every executor's threads at exit, daemons too, and so would wait for a hung sample's."""
     if executors := sys.modules.get("concurrent.futures.thread"):
+        frames = sys._current_frames()
         for thread in list(executors._threads_queues):
-            if thread.daemon:
+            busy = thread.ident in frames and frames[thread.ident].f_code is not executors._worker.__code__
+            if thread.daemon or busy:
                 executors._threads_queues.pop(thread, None)
+                # Up to Python 3.12 this list has the threads that are waited for. The command line has a deadline.
+                getattr(threading, "_shutdown_locks", set()).discard(getattr(thread, "_tstate_lock", None))

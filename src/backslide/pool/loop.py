@@ -6,39 +6,63 @@ import inspect
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from backslide.pool.base import TICK_S, Abandoned, Pool, Slot, Work, interrupt
+from backslide.pool.processes import end_if_forked
 
 _STALLED_S = 4 * TICK_S
 _RESCUE_S = 0.5
 
 
-class _SharedLoop:
+class SharedLoop:
     """One event loop serves every run of the process, as an application's async clients stay bound to it."""
 
     _lock = threading.Lock()
-    _current: "_SharedLoop | None" = None
+    _current: "SharedLoop | None" = None
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
         # The default of a few threads would cap a task that uses asyncio.to_thread.
         self.loop.set_default_executor(ThreadPoolExecutor(1024))
+        self._at_home, self._turning = threading.Event(), threading.Lock()
+        self._at_home.set()
         self.thread = threading.Thread(target=self._serve, name="backslide-loop", daemon=True)
         contextvars.Context().run(self.thread.start)
 
     def _serve(self) -> None:
         asyncio.set_event_loop(self.loop)
         while not self.loop.is_closed():
-            with suppress(Abandoned, SystemExit, KeyboardInterrupt):
-                self.loop.run_forever()
+            self._at_home.wait()
+            with self._turning, suppress(Abandoned, SystemExit, KeyboardInterrupt):
+                if not self.is_lent:
+                    self.loop.run_forever()
+
+    @property
+    def is_lent(self) -> bool:
+        return not self._at_home.is_set()
+
+    @contextmanager
+    def lent(self) -> Iterator[asyncio.AbstractEventLoop]:
+        """Stop the loop on its own thread, so that the caller can run it for a while."""
+        self._at_home.clear()
+        try:
+            self.loop.call_soon_threadsafe(self._stop_at_home)
+            with self._turning:
+                yield self.loop
+        finally:
+            self._at_home.set()
+
+    def _stop_at_home(self) -> None:
+        if threading.current_thread() is self.thread:
+            self.loop.stop()
 
     @classmethod
-    def get(cls, stuck: asyncio.AbstractEventLoop | None = None) -> "_SharedLoop":
+    def get(cls, stuck: asyncio.AbstractEventLoop | None = None) -> "SharedLoop":
         with cls._lock:
             if cls._current is None or cls._current.loop is stuck:
                 cls._current = cls()
@@ -51,7 +75,7 @@ def wait_for(awaitable: Awaitable[Any]) -> Any:
     async def result() -> Any:
         return await awaitable
 
-    return asyncio.run_coroutine_threadsafe(result(), _SharedLoop.get().loop).result()
+    return asyncio.run_coroutine_threadsafe(result(), SharedLoop.get().loop).result()
 
 
 class LoopPool(Pool):
@@ -68,8 +92,8 @@ class LoopPool(Pool):
         tick: Callable[[], None],
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
-        shared = None if loop else _SharedLoop.get()
-        self._loop = loop or _SharedLoop.get().loop
+        shared = None if loop else SharedLoop.get()
+        self._loop = loop or SharedLoop.get().loop
         self._loop_thread = shared.thread.ident if shared else None
         self._beat = self._inspected = time.monotonic()
         self._rescue_at: float | None = None
@@ -91,7 +115,7 @@ class LoopPool(Pool):
         super().close()
         self._errands.put(None)
         if self._rescue_at and self._loop_thread and self._stalled(time.monotonic()):
-            _SharedLoop.get(stuck=self._loop)  # The next run must not find it blocked.
+            SharedLoop.get(stuck=self._loop)  # The next run must not find it blocked.
 
     def inspect(self, now: float) -> None:
         if self._stalled(now):
@@ -120,7 +144,7 @@ class LoopPool(Pool):
         self._beat = time.monotonic()
 
     def _move_to_a_new_loop(self) -> None:
-        stuck, shared = self._loop, _SharedLoop.get(stuck=self._loop)
+        stuck, shared = self._loop, SharedLoop.get(stuck=self._loop)
         for slot in list(self.running):
             if self.running.pop(slot, False):
                 slot.work.cancel()
@@ -156,7 +180,13 @@ class LoopPool(Pool):
 
     async def _call(self, slot: Slot, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if inspect.iscoroutinefunction(function):
-            return await function(*args, **kwargs)
+            try:
+                result = await function(*args, **kwargs)
+            except BaseException as raised:
+                end_if_forked(raised)
+                raise
+            end_if_forked()
+            return result
         result, error = await self._on_a_thread(slot, partial(function, *args, **kwargs))
         if error:
             raise error
@@ -172,6 +202,7 @@ class LoopPool(Pool):
                 outcome: tuple[Any, Any] = context.run(function), None
             except BaseException as error:
                 outcome = None, error
+            end_if_forked(outcome[1])
             slot.thread = None
             self._idle.append(None)
             with suppress(RuntimeError):  # The caller's loop has closed.

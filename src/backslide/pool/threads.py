@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from backslide.pool.base import TICK_S, Abandoned, Pool, Slot, Work, interrupt
+from backslide.pool.processes import end_if_forked
 
 _QUICK_S = 0.0003
 
@@ -56,7 +57,7 @@ class ThreadPool(Pool):
             while slot := self.take():
                 slot.thread = thread
                 self.running[slot] = True
-                self.context.copy().run(_drive, slot.work)
+                self.context.copy().run(drive, slot.work)
                 if not self.running.pop(slot, False):
                     return
                 slot.work.finish()
@@ -71,14 +72,19 @@ class ThreadPool(Pool):
             self.fail(error)
 
 
-def _drive(work: Work) -> None:
+def drive(work: Work) -> None:
     """Run a sample to its end. It is a coroutine so that both pools share it, but here it never suspends."""
     for _ in work.run(_call).__await__():
         raise RuntimeError("A sample was suspended outside an event loop.")
 
 
 async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    result = function(*args, **kwargs)
+    try:
+        result = function(*args, **kwargs)
+    except BaseException as error:
+        end_if_forked(error)
+        raise
+    end_if_forked()
     if hasattr(type(result), "__await__"):  # Such as from a lambda around an async function.
         from backslide.pool.loop import wait_for
 

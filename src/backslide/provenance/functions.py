@@ -192,11 +192,10 @@ def _is_setting(text: str) -> bool:
         folders = (project_root(Path.cwd()), Path.home(), tempfile.gettempdir(), sys.prefix)
         homes = [str(project_root(Path(file).parent)) for file in user_modules().values()]
         supplied = text.startswith((*map(str, folders), *homes)) or text in os.environ.values()
-    else:
-        supplied = len(text) >= 16 and any(
-            value == text and ("://" in text or _SECRET.search(name)) for name, value in os.environ.items()
-        )
-    return supplied and not _is_literal(text)
+        return supplied and not _is_literal(text)
+    return len(text) >= 16 and any(
+        value == text and ("://" in text or _SECRET.search(name)) for name, value in os.environ.items()
+    )
 
 
 def _is_literal(text: str) -> bool:

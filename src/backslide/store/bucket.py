@@ -1,15 +1,20 @@
 """An S3-compatible bucket that holds a store. Files have the same names in it as in its local mirror."""
 
+import base64
 import errno
+import hashlib
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from backslide.atomic import replacing
 from backslide.errors import InputError
 
 _AT_ONCE = 16
+_SILENCE_S = 5.0  # After a request gets no answer, those of the clean-up that follows fail at once.
 _MOST_KEYS = 1000  # in one DeleteObjects request
 _WRONG_ACCESS = {"NoSuchBucket", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "403"}
 _SETTINGS = "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL, or your AWS profile"
@@ -28,6 +33,7 @@ class Bucket:
         self._name, _, self._prefix = f"{address.removeprefix('s3://')}/".partition("/")
         config = Config(
             connect_timeout=10,
+            read_timeout=20,
             max_pool_connections=_AT_ONCE,
             retries={"mode": "standard"},
             # Not every compatible server knows the newer checksums.
@@ -36,6 +42,8 @@ class Bucket:
         )
         with self._plain_errors():
             self._client = boto3.Session().client("s3", config=config)
+        self._client.meta.events.register("before-call.s3.DeleteObjects", _add_content_md5)
+        self._silent_until = 0.0
 
     def files(self, start: str) -> dict[Path, float]:
         """The files whose names start so, each with the time when it was written."""
@@ -89,8 +97,13 @@ class Bucket:
         """Only an error's kind is shown, as its text may quote the endpoint or a key."""
         from botocore import exceptions
 
+        if time.monotonic() < self._silent_until:
+            raise OSError(f"The store at {self.address} is not answering")
         try:
             yield
+        except KeyboardInterrupt:
+            self._silent_until = time.monotonic() + _SILENCE_S
+            raise
         except exceptions.ClientError as error:
             code = error.response.get("Error", {}).get("Code")
             if code == "NoSuchKey":
@@ -103,6 +116,7 @@ class Bucket:
             exceptions.HTTPClientError,
             exceptions.IncompleteReadError,
         ) as error:
+            self._silent_until = time.monotonic() + _SILENCE_S
             raise OSError(f"The store at {self.address} is not answering ({type(error).__name__})") from None
         except (exceptions.BotoCoreError, ValueError) as error:
             raise self._unusable(type(error).__name__) from None
@@ -111,3 +125,9 @@ class Bucket:
         return InputError(
             f"The store at {self.address} cannot be used ({cause}). Check that the bucket exists, and {_SETTINGS}."
         )
+
+
+def _add_content_md5(params: dict[str, Any], **_: Any) -> None:
+    """Some compatible servers refuse a batch of deletes without the header that boto3 used to send."""
+    digest = hashlib.md5(params["body"], usedforsecurity=False).digest()
+    params["headers"]["Content-MD5"] = base64.b64encode(digest).decode()
