@@ -54,3 +54,4 @@ class Trigger(StrEnum):
     MANUAL = "manual"
     SCHEDULE = "schedule"
     MODEL_CHANGED = "model_changed"
+    PROBES = "probes"  # `accept`, to learn which cases are firm

@@ -92,6 +92,7 @@ TABLES: dict[str, dict[str, pl.DataType]] = {
         **_all(_TEXT, "comparison_id run_id baseline_run_id case_id category pairing baseline_source"),
         **_all(_FLAG, "holdout bug"),
         **_all(_COUNT, "baseline_passes baseline_scored passes scored"),
+        **_all(_COUNT, "baseline_probe_passes baseline_probes probe_passes probes"),
     },
     "peeks": {**_all(_TEXT, "run_id case_id"), "peeked_at": _TIME},
 }
