@@ -68,6 +68,14 @@ class Suite:
                 "A task that is cached whole does not run, so its sandbox would see nothing. "
                 "Leave out task_version or sandbox."
             )
+        kinds: Any = (
+            self.infrastructure if isinstance(self.infrastructure, list | tuple) else [self.infrastructure]
+        )
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise InputError(
+                "Give infrastructure as a list of exception classes: infrastructure=[SearchIsDown]."
+            )
+        self.infrastructure = tuple(kinds)
         check_count("samples", self.samples, MAX_SAMPLES)
         check_count("concurrency", self.concurrency, MAX_CONCURRENCY)
         check_positive("timeout", self.timeout, "seconds")

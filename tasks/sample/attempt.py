@@ -13,6 +13,7 @@ from typing import Any
 
 import orjson
 
+from backslide.calls.infrastructure import is_infrastructure
 from backslide.calls.meter import Meter
 from backslide.calls.probes import Probing
 from backslide.calls.record import Call, Role
@@ -93,7 +94,7 @@ class Attempt:
                 ]
                 await self._answer_and_grade(call, inside)
         except (Exception, SystemExit) as error:
-            self._fail(f"The sandbox failed: {describe_error(error)}")
+            self._fail(f"The sandbox failed: {self._describe(error)}")
 
     def overdue(self, now: float) -> bool:
         return now > self.deadline and now > self.deadline + self.scope.waited_s
@@ -165,7 +166,7 @@ class Attempt:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            failure = describe_error(error)
+            failure = self._describe(error)
         if self.over:
             return None
         ended = monotonic()
@@ -254,6 +255,13 @@ class Attempt:
         self.answer.latency_ms = self.scope.latency_ms((ended - self.started) * 1000)
         if self.scope.calls and not self.answer.calls:
             self.answer.replies = self.scope.replies()
+
+    def _describe(self, error: BaseException) -> str:
+        """Describe what the task raised. If the cause is an outage, the sample is marked as not scored."""
+        text = describe_error(error)
+        if not self.scope.provider_error and is_infrastructure(error, self.suite.infrastructure):
+            self.scope.provider_error = f"Infrastructure failed: {text}"
+        return text
 
     def _fail(self, error: str | None) -> None:
         cause = self.scope.provider_error
