@@ -25,3 +25,12 @@ class Step:
     result: str | None = None  # as the model was given it; None if it was never seen
     is_error: bool = False  # The result reports that the tool failed.
     turn: int = 0  # counts from 0, and goes up when the user speaks again
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One exchange of a conversation that Backslide drives."""
+
+    user: str
+    reply: str | None  # None: the application raised
+    calls: range  # the places, among all of the sample's model calls, of those that it led to

@@ -1,19 +1,77 @@
-"""What tokens cost: the user's own prices first, then LiteLLM's table."""
+"""What a call costs: what its provider states, or else by the user's own prices, or else by LiteLLM's table.
+
+A cost is whole or unknown. If any part of a call has no rate, the call has no cost.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
-from backslide.calls.record import TokenCounts
+from backslide.calls.protocols.reply import ModelReply
+from backslide.calls.protocols.request import ModelRequest
+from backslide.calls.record import TokenCounts, Unit
 from backslide.calls.settings import Price
 
 _INPUT, _OUTPUT = "input_cost_per_token", "output_cost_per_token"
 _READ, _WRITE = "cache_read_input_token_cost", "cache_creation_input_token_cost"
+_WRITE_HOUR, _WRITE_12_HOURS = f"{_WRITE}_above_1hr", f"{_WRITE}_above_12hr"
+_REASONING = "output_cost_per_reasoning_token"
+#: Each unit's column in LiteLLM's table.
+_COLUMNS: dict[str, str] = {
+    Unit.AUDIO_INPUT_TOKEN: "input_cost_per_audio_token",
+    Unit.CACHED_AUDIO_TOKEN: "cache_read_input_audio_token_cost",
+    Unit.IMAGE_INPUT_TOKEN: "input_cost_per_image_token",
+    Unit.VIDEO_INPUT_TOKEN: "input_cost_per_video_token",
+    Unit.AUDIO_OUTPUT_TOKEN: "output_cost_per_audio_token",
+    Unit.IMAGE_OUTPUT_TOKEN: "output_cost_per_image_token",
+    Unit.CACHE_WRITE_TOKEN: _WRITE,
+    Unit.SECOND: "input_cost_per_second",
+    Unit.CHARACTER: "input_cost_per_character",
+    Unit.IMAGE: "output_cost_per_image",
+    Unit.PAGE: "ocr_cost_per_page",
+    Unit.QUERY: "input_cost_per_query",
+}
+_INPUT_KINDS = (Unit.AUDIO_INPUT_TOKEN, Unit.IMAGE_INPUT_TOKEN, Unit.VIDEO_INPUT_TOKEN)
+_OUTPUT_KINDS = (Unit.AUDIO_OUTPUT_TOKEN, Unit.IMAGE_OUTPUT_TOKEN)
+#: What a kind of token is charged as where it has no rate of its own. The kinds that are left out never are.
+_CHARGED_AS = {
+    _READ: _INPUT,
+    _WRITE: _INPUT,
+    _WRITE_HOUR: _WRITE,
+    _WRITE_12_HOURS: _WRITE,
+    _REASONING: _OUTPUT,
+    _COLUMNS[Unit.IMAGE_INPUT_TOKEN]: _INPUT,
+    _COLUMNS[Unit.VIDEO_INPUT_TOKEN]: _INPUT,
+}
+_STANDARD_TIERS = (None, "", "default", "standard", "auto", "on_demand", "unspecified")
+_REGIONAL_HOST = re.compile(r"//(\w+)\.api\.openai\.com")
+
+#: A model's row of LiteLLM's table, or the user's price in that shape. Rates are dollars for one token or unit.
+Rates = dict[str, Any]
+
+
+class Cost(NamedTuple):
+    """US dollars, or else a sentence that says why they are unknown and what to do."""
+
+    usd: float | None
+    unpriced: str | None = None
+
+
+def cost_of_reply(request: ModelRequest, reply: ModelReply, own: Mapping[str, Price]) -> Cost:
+    """Price a call whole: its tokens, and the fees that its request or its reply shows."""
+    endpoint, tokens = request.endpoint, reply.tokens
+    if fees := endpoint.api.request_fees(request.body, request.model, reply):
+        tokens = replace(tokens, other=fees | tokens.other)
+    if region := _REGIONAL_HOST.search(endpoint.origin):
+        tokens = replace(tokens, premiums=(*tokens.premiums, region[1]))
+    names = [name for name in (reply.model, request.model) if name] or [endpoint.url]
+    return _cost(tokens, names, own, endpoint.provider, reply.tier)
 
 
 def cost_of(
@@ -24,38 +82,118 @@ def cost_of(
     provider: str | None = None,
     tier: str | None = None,
 ) -> float | None:
-    """US dollars, at the price of the first of `models` that has one. None if it cannot be known."""
-    if tokens.input is None or tokens.output is None:
-        return None
-    names = [model for model in models if model]
-    rates: dict[str, Any]
+    """US dollars, at the price of the first of `models` that has one. None if any part cannot be priced."""
+    return _cost(tokens, [model for model in models if model] or [""], own, provider, tier).usd
+
+
+def _cost(
+    tokens: TokenCounts, names: list[str], own: Mapping[str, Price], provider: str | None, tier: str | None
+) -> Cost:
+    if tokens.stated_usd is not None:
+        return Cost(tokens.stated_usd)
+    model, amounts = names[-1], _amounts(tokens)
     if price := own_price(names, own):
-        cached = price.input if price.cached_input is None else price.cached_input
-        rates = {_INPUT: price.input / 1e6, _OUTPUT: price.output / 1e6, _READ: cached / 1e6}
+        rates = _own_rates(price)
     else:
-        rates = next(filter(None, (_listed(name, provider) for name in names)), {})
-    for step in rates.get("tiered_pricing") or ():
-        if tokens.input >= step.get("range", [0])[0]:
-            rates = {**rates, **step}
-    if _INPUT not in rates:
-        return None
-    sizes = [size for size in rates.get("sizes", ()) if tokens.input > size * 1000]
-    endings = [f"_above_{max(sizes)}k_tokens", ""] if sizes else [""]
-    endings = [f"{ending}_{tier}" for ending in endings[:1] if tier] + endings
-
-    def rate(name: str, otherwise: float) -> float:
-        return next((rates[name + ending] for ending in endings if name + ending in rates), otherwise)
-
-    plain, made = rate(_INPUT, 0.0), rate(_OUTPUT, 0.0)
-    write, read, reasoning = rate(_WRITE, plain), tokens.cached or 0, tokens.reasoning or 0
-    return (
-        max(0, tokens.input - read - tokens.written) * plain
-        + read * rate(_READ, plain)
-        + (tokens.written - tokens.written_for_hour) * write
-        + tokens.written_for_hour * rate(f"{_WRITE}_above_1hr", write)
-        + (tokens.output - reasoning) * made
-        + reasoning * (rates.get("output_cost_per_reasoning_token", made) if endings == [""] else made)
+        row = next(filter(None, (_listed(name, provider) for name in names)), {})
+        rates = _rates_at(row, tokens, None if tier in _STANDARD_TIERS else tier)
+        if row and rates is None:
+            served = " and ".join(filter(None, [None if tier in _STANDARD_TIERS else tier, *tokens.premiums]))
+            return _unknown(f"the price of {model} when served as {served} is unknown", model, [])
+        if Unit.WEB_SEARCH in amounts and row.get("searches_by_prompt"):
+            amounts[Unit.WEB_SEARCH] = 1
+    costs = {column: _rate(rates or {}, column) for column in amounts}
+    if Unit.CALL in amounts and costs[Unit.CALL] is None:
+        return _unknown(f"{model} reports no token counts", model, [Unit.CALL])
+    if missing := [column for column, rate in costs.items() if rate is None]:
+        units = [_unit(column) for column in missing if column not in (_INPUT, _OUTPUT, *_CHARGED_AS)]
+        what = f"{' and '.join(units)} on {model}" if rates and units else model
+        return _unknown(f"the price of {what} is unknown", model, units)
+    usd = sum(amount * (costs[column] or 0.0) for column, amount in amounts.items())
+    return Cost(
+        usd + (getattr(price, "other", {}).get(Unit.CALL, 0.0) if price and Unit.CALL not in amounts else 0.0)
     )
+
+
+def _amounts(tokens: TokenCounts) -> dict[str, float]:
+    """Split a call into parts that do not overlap, each under the name of its rate."""
+    other = tokens.other
+    amounts = {_COLUMNS.get(unit, unit): amount for unit, amount in other.items()}
+    if tokens.input is None or tokens.output is None:
+        measured = any(
+            unit in other for unit in (Unit.SECOND, Unit.CHARACTER, Unit.IMAGE, Unit.PAGE, Unit.QUERY)
+        )
+        return amounts if measured else {**amounts, Unit.CALL: 1}
+    cached, reasoning = tokens.cached or 0, min(tokens.reasoning or 0, tokens.output)
+    left = tokens.input - cached - tokens.written
+    for unit in _INPUT_KINDS:  # Some of them may be among the cached tokens.
+        amounts[_COLUMNS[unit]] = amount = max(0, min(left, other.get(unit, 0)))
+        left -= int(amount)
+    amounts |= {
+        _READ: cached - other.get(Unit.CACHED_AUDIO_TOKEN, 0),
+        _WRITE: tokens.written - tokens.written_for_hour - tokens.written_for_12_hours,
+        _WRITE_HOUR: tokens.written_for_hour,
+        _WRITE_12_HOURS: tokens.written_for_12_hours,
+        _REASONING: reasoning,
+        _OUTPUT: tokens.output - reasoning - sum(other.get(unit, 0) for unit in _OUTPUT_KINDS),
+    }
+    return {_INPUT: max(0, left)} | {column: amount for column, amount in amounts.items() if amount > 0}
+
+
+def _rate(rates: Rates, column: str) -> float | None:
+    if column in rates:
+        return float(rates[column])
+    return _rate(rates, _CHARGED_AS[column]) if column in _CHARGED_AS else rates.get("free")
+
+
+def _own_rates(price: Price) -> Rates:
+    """A price of nothing for input and output makes free whatever else it does not name."""
+    rates: Rates = {_INPUT: price.input / 1e6, _OUTPUT: price.output / 1e6}
+    if price.cached_input is not None:
+        rates[_READ] = price.cached_input / 1e6
+    if price.input == price.output == 0 and not getattr(price, "other", {}):
+        rates["free"] = 0.0
+    return rates | {
+        _COLUMNS.get(unit, unit): usd / 1e6 if unit.endswith("_token") else usd
+        for unit, usd in getattr(price, "other", {}).items()
+    }
+
+
+def _rates_at(row: Rates, tokens: TokenCounts, tier: str | None) -> Rates | None:
+    """A row's rates for a prompt of this length, served in this way. None if it has none for that way."""
+    sent, rates = tokens.input or 0, row
+    for step in row.get("tiered_pricing") or ():
+        if sent >= step.get("range", [0])[0]:
+            rates = {**rates, **step}
+    sizes = [size for size in row.get("sizes", ()) if sent > size * 1000]
+    long = f"_above_{max(sizes)}k_tokens" if sizes else ""
+    if tier and f"{_INPUT}_{tier}" not in rates:
+        return None
+    for ending in filter(None, [tier and f"_{tier}", long, tier and long and f"{long}_{tier}"]):
+        special = {name.removesuffix(ending): rate for name, rate in row.items() if name.endswith(ending)}
+        rates = {name: rate for name, rate in rates.items() if name != _REASONING} | special
+    for premium in tokens.premiums:
+        factor = row.get("provider_specific_entry", {}).get(premium)
+        factor = factor or row.get(f"regional_processing_uplift_multiplier_{premium}")
+        if factor:
+            rates = {
+                name: rate * factor if "token" in name and "cost" in name else rate
+                for name, rate in rates.items()
+            }
+        elif premium == "fast":  # A region with no multiplier in the table has the usual price.
+            return None
+    return rates
+
+
+def _unit(column: str) -> str:
+    return next((str(unit) for unit, known in _COLUMNS.items() if known == column), str(column))
+
+
+def _unknown(cause: str, model: str, units: list[str]) -> Cost:
+    other = ", other={" + ", ".join(f'"{unit}": ...' for unit in units) + "}" if units else ""
+    price = f'Models(prices={{"{model}": Price(input=..., output=...{other})}})'
+    each = ", or for each one of any other unit" if units else ""
+    return Cost(None, f"{cause}. Give the price, in dollars per million tokens{each}: {price}.")
 
 
 def own_price(models: Iterable[str | None], own: Mapping[str, Price]) -> Price | None:
@@ -70,7 +208,7 @@ def own_price(models: Iterable[str | None], own: Mapping[str, Price]) -> Price |
 
 
 @cache
-def _listed(model: str, provider: str | None) -> dict[str, Any]:
+def _listed(model: str, provider: str | None) -> Rates:
     """A model's rates in LiteLLM's table. For a known provider only its rows count: resellers charge differently."""
     table = _table()
     prefix, _, bare = model.partition("/")
@@ -78,11 +216,33 @@ def _listed(model: str, provider: str | None) -> dict[str, Any]:
         row = table.get(name)
         if not row or not (seller is None or str(row.get("litellm_provider")).startswith(seller)):
             continue
-        if _INPUT in row or "tiered_pricing" in row:
-            sizes = (re.fullmatch(rf"{_INPUT}_above_(\d+)k_tokens", key) for key in row)
-            rates = {key: value for key, value in row.items() if value is not None}
-            return {**rates, "sizes": [int(size[1]) for size in sizes if size]}
+        if "tiered_pricing" in row or any(column in row for column in (_INPUT, *_COLUMNS.values())):
+            return _completed({key: value for key, value in row.items() if value is not None})
     return {}
+
+
+def _completed(row: Rates) -> Rates:
+    """Add the rates that a row only implies, and drop those that need more than a call's usage to apply."""
+    sizes = (re.fullmatch(rf"{_INPUT}_above_(\d+)k_tokens", key) for key in row)
+    row["sizes"] = [int(size[1]) for size in sizes if size]
+    if len(searches := set(row.get("search_context_cost_per_query", {}).values())) == 1:
+        row[Unit.WEB_SEARCH] = searches.pop()
+    if str(row.get("litellm_provider")).startswith(("gemini", "vertex_ai-language")):
+        row["searches_by_prompt"] = row.get("web_search_billing_unit") != "per_query"
+        if (
+            _COLUMNS[Unit.AUDIO_INPUT_TOKEN] not in row
+        ):  # Google lists a rate for audio only where it differs.
+            for audio, text in [(Unit.AUDIO_INPUT_TOKEN, _INPUT), (Unit.CACHED_AUDIO_TOKEN, _READ)]:
+                row |= {key.replace(text, _COLUMNS[audio]): row[key] for key in row if key.startswith(text)}
+    if any(re.fullmatch(r"output_cost_per_image_[\d.]+K?", key) for key in row):  # It depends on the size.
+        row.pop(_COLUMNS[Unit.IMAGE], None)
+    if row.get("mode") == "moderation" and row.get(_INPUT) == 0:
+        row["free"] = 0.0
+    elif row.get(_INPUT) == 0 and any(
+        row.get(key) for key in ("input_cost_per_request", _COLUMNS[Unit.QUERY])
+    ):
+        del row[_INPUT]  # It is not charged by the token, so a count of tokens says nothing of its cost.
+    return row
 
 
 @cache

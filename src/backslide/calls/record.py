@@ -1,7 +1,7 @@
 """One model call, as graders read it and as the `calls` view shows it."""
 
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
 
 class Role(StrEnum):
@@ -45,11 +45,35 @@ class Call:
     recording: str | None = None  # names one draw: its replays share it, and no other draw does
     not_kept: str | None = None  # why the reply cannot be replayed
     error: str | None = None
+    probe: str | None = None  # the kind of probe that changed the request
+    unpriced: str | None = None  # why the cost is unknown, and how to give the price
+    reply_id: str | None = None  # the provider's, where a later request can name it
+    tool_call_ids: str | None = None  # JSON: one for each of `tool_calls`, null where it has none
+    hosted_calls: str | None = None  # JSON: the tools that the provider ran itself, with their results
+
+
+class Unit(StrEnum):
+    """What providers charge for besides text tokens. A hosted tool that is not listed goes by its own name."""
+
+    AUDIO_INPUT_TOKEN = auto()  # Each kind of token is also part of the call's input or output.
+    CACHED_AUDIO_TOKEN = auto()
+    IMAGE_INPUT_TOKEN = auto()
+    VIDEO_INPUT_TOKEN = auto()
+    AUDIO_OUTPUT_TOKEN = auto()
+    IMAGE_OUTPUT_TOKEN = auto()
+    CACHE_WRITE_TOKEN = auto()
+    SECOND = auto()  # of audio
+    CHARACTER = auto()
+    IMAGE = auto()
+    PAGE = auto()
+    QUERY = auto()
+    WEB_SEARCH = auto()
+    CALL = auto()  # for a call that reports no measure at all
 
 
 @dataclass(slots=True)
 class TokenCounts:
-    """A call's tokens, split in the ways that providers price them."""
+    """A call's tokens and whatever else it is charged for, split in the ways that providers price them."""
 
     input: int | None = None  # includes those read from and written to the provider's cache
     output: int | None = None  # includes the reasoning ones
@@ -57,6 +81,19 @@ class TokenCounts:
     reasoning: int | None = None
     written: int = 0  # to the provider's cache
     written_for_hour: int = 0  # part of `written`
+    written_for_12_hours: int = 0  # likewise
+    other: dict[str, float] = field(default_factory=dict)  # amounts by `Unit`, or by a hosted tool's name
+    premiums: tuple[str, ...] = ()  # ways of serving that multiply the price, such as "fast"
+    stated_usd: float | None = None  # what the provider says that it charged
+
+    def add(self, more: "TokenCounts") -> None:
+        """Count the text tokens of another part of the same call."""
+        if self.input is not None and self.output is not None:
+            self.input += more.input or 0
+            self.output += more.output or 0
+            self.cached = (self.cached or 0) + (more.cached or 0)
+            self.written += more.written
+            self.written_for_hour += more.written_for_hour
 
     def fill(self, call: Call) -> None:
         call.input_tokens, call.output_tokens = self.input, self.output

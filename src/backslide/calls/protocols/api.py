@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
-
 from backslide.calls.protocols.reply import ModelReply, Payload
+from backslide.calls.protocols.usage import count_of as count_of
+from backslide.calls.protocols.usage import read_usage, stated_cost
 from backslide.calls.record import TokenCounts
+from backslide.text.json import from_json
 
 PROBE = "Reply with OK."
 PROBE_MESSAGES = [{"role": "user", "content": PROBE}]
@@ -37,6 +38,11 @@ class ProviderApi(ABC):
     #: A request has at least one of these fields.
     prompt_fields: tuple[str, ...]
     model_is_optional = False
+    generates_text = True  # Embeddings and rankings do not. They make no steps, and are never probed.
+    #: The names of the object that holds `temperature`. With none, the body itself does.
+    sampling_fields: tuple[str, ...] = ()
+    #: Its replies can be replayed, which takes a cheap request that tells the model's version.
+    replays = True
     #: Streams give token counts only if the request has `stream_options.include_usage`.
     usage_on_request = False
     key_header: str | None = None  # None: the key is a bearer token
@@ -50,7 +56,7 @@ class ProviderApi(ABC):
     def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
         """The smallest request that gets a reply. `like` has the parameters of a request known to work."""
 
-    def read_reply(self, content: bytes) -> ModelReply:
+    def read_reply(self, content: bytes, headers: Mapping[str, str] | None = None) -> ModelReply:
         """Read a response's body, streamed or not. Never raises: one of an unexpected shape is not `whole`."""
         reply = ModelReply()
         try:
@@ -64,7 +70,11 @@ class ProviderApi(ABC):
                 reply.add_usage(event.get("usage"))
                 self.read_event(reply, event)
             reply.tokens = self.count_tokens(reply.usage)
-            "".join([*reply.text, reply.model or "", reply.finish_reason or ""])  # raises unless all are text
+            reply.tokens.other.update(+reply.fees)
+            reply.tokens.stated_usd = stated_cost(reply.usage, headers or {})
+            reply.tier = reply.tier or reply.usage.get("service_tier")
+            named = (reply.id, reply.model, reply.finish_reason, reply.tier)
+            "".join([*reply.text, *filter(None, named)])  # raises unless all are text
         except (ValueError, TypeError, AttributeError, LookupError):
             return ModelReply(error=reply.error)
         reply.whole = reply.whole and not reply.error
@@ -74,37 +84,24 @@ class ProviderApi(ABC):
         """Split a body that is one JSON value, server-sent events, or JSON lines."""
         if content.lstrip()[:1] not in (b"{", b"["):
             data = [line[5:].strip() for line in content.splitlines() if line.startswith(b"data:")]
-            return [_DONE if item == b"[DONE]" else orjson.loads(item) for item in data if item]
+            return [_DONE if item == b"[DONE]" else from_json(item) for item in data if item]
         try:
-            value = orjson.loads(content)
-        except orjson.JSONDecodeError:
-            return [orjson.loads(line) for line in content.splitlines() if line.strip()]
+            value = from_json(content)
+        except ValueError:
+            return [from_json(line) for line in content.splitlines() if line.strip()]
         return value if isinstance(value, list) else [value]
 
     def count_tokens(self, usage: Payload) -> TokenCounts:
-        """Read usage under OpenAI's and Anthropic's names. Gateways mix the two in one reply."""
-        sent = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-        made = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
-        read = count_of(usage, "cache_read_input_tokens")
-        tokens = TokenCounts(
-            input=count_of(usage, "prompt_tokens", "input_tokens"),
-            output=count_of(usage, "completion_tokens", "output_tokens"),
-            cached=read or count_of(sent, "cached_tokens") or count_of(usage, "prompt_cache_hit_tokens") or 0,
-            reasoning=count_of(made, "reasoning_tokens", "thinking_tokens"),
-            written=count_of(usage, "cache_creation_input_tokens") or 0,
-            written_for_hour=count_of(usage.get("cache_creation") or {}, "ephemeral_1h_input_tokens") or 0,
-        )
-        if tokens.input is None:
-            return TokenCounts(output=tokens.output)
-        if "prompt_tokens" not in usage:  # Anthropic and Bedrock leave cached tokens out of the input
-            tokens.input += (read or 0) + tokens.written
-        tokens.written = tokens.written or count_of(sent, "cache_write_tokens") or 0
-        with_reasoning = (tokens.output or 0) + (tokens.reasoning or 0)
-        if tokens.reasoning and count_of(usage, "total_tokens") == tokens.input + with_reasoning:
-            tokens.output = with_reasoning  # xAI leaves reasoning tokens out of the output
-        return tokens
+        return read_usage(usage)
 
+    def read_body(self, content: bytes, headers: Mapping[str, str]) -> Payload | None:
+        """A request's body. None if it is no request of this API."""
+        try:
+            body = from_json(content)
+        except ValueError:
+            return None
+        return body if isinstance(body, dict) and not body.keys().isdisjoint(self.prompt_fields) else None
 
-def count_of(usage: Payload, *names: str) -> int | None:
-    """The first of these counts that is given."""
-    return next((int(usage[name]) for name in names if usage.get(name) is not None), None)
+    def request_fees(self, body: Payload, model: str, reply: ModelReply) -> dict[str, float]:
+        """What a call is charged for that only its request shows, by `Unit`."""
+        return {}

@@ -10,6 +10,7 @@ from backslide.calls.protocols.anthropic import AnthropicApi
 from backslide.calls.protocols.api import Endpoint
 from backslide.calls.protocols.bedrock import ConverseApi
 from backslide.calls.protocols.gemini import GeminiApi, GeminiEmbeddingsApi
+from backslide.calls.protocols.metered import METERED_APIS, OtherApi
 from backslide.calls.protocols.ollama import OllamaApi
 from backslide.calls.protocols.openai_chat import ChatApi, CompletionsApi, EmbeddingsApi
 from backslide.calls.protocols.openai_responses import ResponsesApi
@@ -21,9 +22,11 @@ _HOSTS = {
     r"api\.anthropic\.com": "anthropic",
     r"generativelanguage\.googleapis\.com": "gemini",
     r"([\w-]+-)?aiplatform\.googleapis\.com": "vertex_ai",
+    r"aiplatform\.\w+\.rep\.googleapis\.com": "vertex_ai",
     r"[\w.-]+\.(openai|cognitiveservices)\.azure\.com": "azure",
     r"[\w.-]+\.(services|models)\.ai\.azure\.com": "azure_ai",
-    r"bedrock-runtime\.[\w-]+\.amazonaws\.com": "bedrock",
+    r"bedrock-runtime(-fips)?\.[\w-]+\.amazonaws\.com": "bedrock",
+    r"api\.cohere\.(com|ai)": "cohere",
     r"api\.mistral\.ai": "mistral",
     r"api\.groq\.com": "groq",
     r"api\.deepseek\.com": "deepseek",
@@ -41,7 +44,7 @@ _HOSTS = {
     r"integrate\.api\.nvidia\.com": "nvidia_nim",
     r"router\.huggingface\.co": "huggingface",
 }
-_BASE_URL_VARIABLES = {
+BASE_URL_VARIABLES = {
     **{
         f"{provider.upper()}_{suffix}": provider
         for provider in [*_HOSTS.values(), "ollama", "hosted_vllm", "lm_studio", "litellm_proxy"]
@@ -49,7 +52,12 @@ _BASE_URL_VARIABLES = {
     },
     "GOOGLE_GEMINI_BASE_URL": "gemini",
     "GOOGLE_VERTEX_BASE_URL": "vertex_ai",
+    "ANTHROPIC_VERTEX_BASE_URL": "vertex_ai",
     "AZURE_OPENAI_ENDPOINT": "azure",
+    "CO_API_URL": "cohere",
+    "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "bedrock",
+    "AWS_BEDROCK_RUNTIME_ENDPOINT": "bedrock",
+    "ANTHROPIC_BEDROCK_BASE_URL": "bedrock",
 }
 
 #: The first whose path fits is taken, so /chat/completions comes before /completions.
@@ -63,8 +71,10 @@ _APIS = (
     GeminiEmbeddingsApi,
     ConverseApi,
     OllamaApi,
+    *METERED_APIS,
 )
 _PATHS = [(api(), re.compile(rf"(?P<base>.*?){path}/?")) for api in _APIS for path in api.paths]
+_OTHER_PATHS = [(OtherApi(), re.compile(path)) for path in OtherApi.paths]  # on well-known hosts only
 
 
 @lru_cache(maxsize=1024)
@@ -72,7 +82,8 @@ def endpoint_of(url: str) -> Endpoint | None:
     """Take a model call's URL apart. None if it belongs to no known API."""
     parts = urlsplit(url)
     path = unquote(parts.path)
-    for api, pattern in _PATHS:
+    provider = next((name for host, name in _HOSTS.items() if re.fullmatch(host, parts.hostname or "")), None)
+    for api, pattern in _PATHS + _OTHER_PATHS if provider else _PATHS:
         if match := pattern.fullmatch(path):
             query = dict(parse_qsl(parts.query))
             secrets.remember_sent({**query, "password": unquote(parts.password or "")})
@@ -83,9 +94,7 @@ def endpoint_of(url: str) -> Endpoint | None:
                 origin=origin,
                 base=origin + match["base"],
                 api=api,
-                provider=next(
-                    (p for host, p in _HOSTS.items() if re.fullmatch(host, parts.hostname or "")), None
-                ),
+                provider=provider,
                 model=match.groupdict().get("model") or (deployment[1] if deployment else None),
                 query=tuple(sorted(item for item in query.items() if not secrets.names_a_secret(item[0]))),
             )
@@ -103,7 +112,7 @@ def serves_bare_model(endpoint: Endpoint, named: Iterable[str]) -> bool:
 
 def named_by(endpoint: Endpoint) -> str | None:
     """The provider whose usual environment variable points at this endpoint."""
-    variables = _BASE_URL_VARIABLES.items()
+    variables = BASE_URL_VARIABLES.items()
     return next(
         (provider for name, provider in variables if _under(endpoint, os.environ.get(name, ""))), None
     )

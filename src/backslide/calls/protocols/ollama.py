@@ -7,12 +7,14 @@ from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
 class OllamaApi(ProviderApi):
     paths = ("/api/chat", "/api/generate")
     prompt_fields = ("messages", "prompt")
+    sampling_fields = ("options",)
 
     def read_event(self, reply: ModelReply, event: Payload) -> None:
         message = event.get("message") or {}
         reply.text.append(message.get("content") or event.get("response") or "")
-        for function in (call["function"] for call in message.get("tool_calls") or ()):
-            reply.tool_calls[len(reply.tool_calls)] = ToolUse(function["name"], function["arguments"])
+        for call in message.get("tool_calls") or ():
+            tool = ToolUse(call["function"]["name"], call["function"]["arguments"], call.get("id"))
+            reply.tool_calls[len(reply.tool_calls)] = tool
         reply.add_usage(
             {"prompt_tokens": event.get("prompt_eval_count"), "output_tokens": event.get("eval_count")}
         )

@@ -1,10 +1,17 @@
 """OpenAI's chat, completions and embeddings APIs, which most other providers and local servers also offer."""
 
+import re
+
 import orjson
 
 from backslide.calls.protocols.api import PROBE, PROBE_MESSAGES, PROBE_TOKENS, Endpoint, ProviderApi
 from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
-from backslide.calls.record import TokenCounts
+from backslide.calls.protocols.usage import count_of
+from backslide.calls.record import TokenCounts, Unit
+
+#: Models that search the web, or run other tools, without being asked to.
+SEARCHING_MODEL = re.compile(r"search-(?:preview|api)|deep-research|sonar|:online|compound")
+_PAID_OPTIONS = ("web_search_options", "search_parameters", "enable_search")
 
 
 class ChatApi(ProviderApi):
@@ -20,17 +27,19 @@ class ChatApi(ProviderApi):
             if choice.get("index"):  # Only the first choice is read.
                 continue
             message = choice.get("message") or choice.get("delta") or {}
-            if text := message.get("content") or message.get("refusal") or choice.get("text"):
-                reply.text += [text] if isinstance(text, str) else [part.get("text", "") for part in text]
-            for position, part in enumerate(message.get("tool_calls") or ()):
-                function = part.get("function") or part.get("custom") or {}
-                index = part.get("index", position) if "delta" in choice else position
-                tool = reply.tool_calls.setdefault(index, ToolUse())
-                tool.name = function.get("name") or tool.name
-                arguments = function.get("arguments") or function.get("input") or ""
-                tool.arguments = tool.arguments + arguments if isinstance(arguments, str) else arguments
+            spoken = (message.get("audio") or {}).get("transcript")
+            if text := message.get("content") or message.get("refusal") or choice.get("text") or spoken:
+                reply.text += [text] if isinstance(text, str) else _text_parts(text)
+            older = [{"function": message["function_call"]}] if message.get("function_call") else ()
+            for part in message.get("tool_calls") or older:
+                _add_tool_call(reply, part, streamed=not choice.get("message"))
             reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
             reply.whole = reply.whole or bool(reply.finish_reason or choice.get("message"))
+
+    def request_fees(self, body: Payload, model: str, reply: ModelReply) -> dict[str, float]:
+        """This API does not report searches. They are charged by the request."""
+        asked = any(body.get(name) not in (None, False) for name in _PAID_OPTIONS)
+        return {Unit.WEB_SEARCH: 1} if asked or SEARCHING_MODEL.search(model) else {}
 
     def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
         newer = endpoint.provider in ("openai", "azure") or "max_completion_tokens" in like
@@ -49,18 +58,59 @@ class CompletionsApi(ChatApi):
 class EmbeddingsApi(ProviderApi):
     paths = ("/embeddings",)
     prompt_fields = ("input",)
+    generates_text = False
 
     def read_event(self, reply: ModelReply, event: Payload) -> None:
         reply.whole = bool(event.get("data") or event.get("embedding") or event.get("embeddings"))
 
     def count_tokens(self, usage: Payload) -> TokenCounts:
         """Some providers give only a total, all of which is input."""
-        return super().count_tokens(
-            {"input_tokens": usage.get("total_tokens"), **usage, "completion_tokens": 0}
-        )
+        sent = usage.get("total_tokens") or count_of(usage, "prompt_tokens", "input_tokens")
+        return super().count_tokens({**usage, "prompt_tokens": sent, "completion_tokens": 0})
 
     def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
         return {"input": [PROBE]}
+
+
+def _text_parts(parts: list[Payload]) -> list[str]:
+    """The text of a reply that comes as a list of parts, some of which may be thinking."""
+    thinking = ("thinking", "reasoning", "reasoning_text")
+    return [part.get("text") or "" for part in parts if part.get("type") not in thinking]
+
+
+def _add_tool_call(reply: ModelReply, part: Payload, *, streamed: bool) -> None:
+    """Add a tool call, or the next piece of a streamed one."""
+    function = part.get("function") or part.get("custom") or {}
+    piece = ToolUse(
+        function.get("name") or "",
+        function.get("arguments") or function.get("input") or "",
+        part.get("id") or None,
+    )
+    index = part.get("index")
+    tool = reply.streaming.get((index, piece.id)) or reply.streaming.get((index, None))
+    if tool is None and not piece.name and index is None:
+        tool = next(reversed(reply.tool_calls.values()), None)
+    if tool is None or not streamed or _starts_another(piece, tool):
+        tool = reply.tool_calls[len(reply.tool_calls)] = piece
+    else:
+        tool.name, tool.id = tool.name or piece.name, tool.id or piece.id
+        if isinstance(piece.arguments, str) and isinstance(tool.arguments, str):
+            tool.arguments += piece.arguments
+        else:
+            tool.arguments = piece.arguments or tool.arguments
+    reply.streaming[index, None] = reply.streaming[index, piece.id] = tool
+
+
+def _starts_another(piece: ToolUse, tool: ToolUse) -> bool:
+    """Whether a streamed piece begins a new call. The index cannot tell: some servers give every call the same.
+
+    Others repeat the name, or make up an id, in every piece of one call.
+    """
+    if not (piece.name and tool.name):
+        return False
+    if piece.name != tool.name or (piece.id and tool.id and piece.id != tool.id):
+        return True
+    return bool(piece.arguments and tool.arguments) and isinstance(tool.parsed_arguments(), dict)
 
 
 def without_usage(lines: bytes) -> bytes:

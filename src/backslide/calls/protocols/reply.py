@@ -1,13 +1,12 @@
 """What a model's reply says, in terms that all providers share."""
 
-import contextlib
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-import orjson
-
 from backslide.calls.record import Call, TokenCounts
-from backslide.text.json import to_json
+from backslide.text.json import from_json, to_json
+from backslide.text.thinking import without_thinking
 
 #: An object of a provider's JSON, in that provider's shape.
 Payload = dict[str, Any]
@@ -19,6 +18,16 @@ class ToolUse:
 
     name: str = ""
     arguments: Any = ""
+    id: str | None = None
+    result: Any = None  # only of a hosted tool
+    is_error: bool = False  # likewise
+
+    def parsed_arguments(self) -> Any:
+        """The arguments as data, or the model's text if that is not JSON."""
+        try:
+            return from_json(self.arguments or "{}") if isinstance(self.arguments, str) else self.arguments
+        except ValueError:
+            return self.arguments
 
 
 @dataclass(slots=True)
@@ -27,11 +36,16 @@ class ModelReply:
 
     whole: bool = False  # It reached its proper end, with no error.
     error: Any = None  # as the provider put it, under HTTP 200
+    id: str | None = None  # only where a later request can name it
     model: str | None = None
     text: list[str] = field(default_factory=list)
     tool_calls: dict[int, ToolUse] = field(default_factory=dict)  # by position in the reply
+    hosted_calls: dict[int, ToolUse] = field(default_factory=dict)  # tools that the provider ran itself
+    #: The streamed tool call that each index and id last stood for.
+    streaming: dict[tuple[int | None, str | None], ToolUse] = field(default_factory=dict)
     finish_reason: str | None = None
     usage: Payload = field(default_factory=dict)
+    fees: Counter[str] = field(default_factory=Counter)  # what is charged for, but is not in `usage`
     tier: str | None = None  # the service tier, which changes the price
     tokens: TokenCounts = field(default_factory=TokenCounts)
 
@@ -43,11 +57,26 @@ class ModelReply:
     def fill(self, call: Call) -> None:
         """Copy the reply into the call's record."""
         call.served_model, call.finish_reason = self.model, self.finish_reason
-        call.reply = "".join(self.text) if self.text or self.finish_reason else None
-        if self.tool_calls:
-            for tool in self.tool_calls.values():
-                if isinstance(tool.arguments, str):
-                    with contextlib.suppress(orjson.JSONDecodeError):
-                        tool.arguments = orjson.loads(tool.arguments or "{}")
-            call.tool_calls = to_json(list(self.tool_calls.values())).decode()
+        call.reply = without_thinking("".join(self.text)) if self.text or self.finish_reason else None
+        call.reply_id = self.id
+        call.tool_calls = call.tool_call_ids = call.hosted_calls = None
+        if tools := self.tool_calls.values():
+            call.tool_calls = _json([{"name": t.name, "arguments": t.parsed_arguments()} for t in tools])
+            call.tool_call_ids = _json([tool.id for tool in tools])
+        if hosted := self.hosted_calls.values():
+            call.hosted_calls = _json(
+                [
+                    {
+                        "name": t.name,
+                        "arguments": t.parsed_arguments(),
+                        "result": t.result,
+                        "is_error": t.is_error,
+                    }
+                    for t in hosted
+                ]
+            )
         self.tokens.fill(call)
+
+
+def _json(value: Any) -> str:
+    return to_json(value).decode()

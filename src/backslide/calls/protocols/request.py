@@ -8,15 +8,36 @@ from typing import Any
 import orjson
 
 from backslide.calls.protocols.api import Endpoint
+from backslide.calls.protocols.openai_chat import SEARCHING_MODEL
 from backslide.calls.protocols.reply import Payload
 from backslide.calls.record import Call
 from backslide.text.json import digest, to_json
 
 # Fields of the body, under the names that any of the APIs gives them.
-_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
-_TURNS = ("messages", "input", "contents", "prompt", "content", "requests")
+_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction", "preamble")
+_TURNS = (
+    "messages",
+    "input",
+    "contents",
+    "prompt",
+    "content",
+    "requests",
+    "chat_history",
+    "message",
+    "inputText",
+    "texts",
+    "query",
+)
 _TOOLS = ("tools", "functions", "toolConfig", "tool_config")
-_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta", "x-portkey-config", "x-portkey-provider")
+_HEADERS = (
+    "anthropic-beta",
+    "anthropic-version",
+    "openai-beta",
+    "x-portkey-config",
+    "x-portkey-provider",
+    "x-amzn-bedrock-guardrailidentifier",
+    "x-amzn-bedrock-guardrailversion",
+)
 _BLOB = re.compile(rb"(?<=[\",])[A-Za-z0-9+/]{4096,}=*")
 
 #: Fields that make the reply depend on something that the provider holds or looks up.
@@ -37,12 +58,13 @@ _STATE = frozenset(
         "preset",
         "promptVariables",
         "enable_search",
+        "connectors",
+        "conversation_id",
     ]
 )
-_SEARCHING_MODEL = re.compile(r"search-(?:preview|api)|deep-research|sonar|:online|compound|@preset/")
 _OWN_TOOL = re.compile(r"function|custom|namespace|computer|bash|text_editor|memory|local_shell|apply_patch")
 _FETCHED = re.compile(
-    rb'"(?:url|image_url|file_url|fileUri|file_uri)":\s*"(?:https?|gs):|"type":\s*"item_reference"'
+    rb'"(?:url|image_url|file_url|fileUri|file_uri)":\s*"(?:https?|gs):|"type":\s*"item_reference"|"s3Location":'
 )
 
 
@@ -72,11 +94,8 @@ class ModelRequest:
 
 def read_request(endpoint: Endpoint, content: bytes, headers: Mapping[str, str]) -> ModelRequest | None:
     """None for a body that is no model request. `headers` have lower-case names."""
-    try:
-        body = orjson.loads(content)
-    except orjson.JSONDecodeError:
-        return None
-    if not isinstance(body, dict) or body.keys().isdisjoint(endpoint.api.prompt_fields):
+    body = endpoint.api.read_body(content, headers)
+    if body is None:
         return None
     model = body.get("model") or endpoint.model
     if not model and (endpoint.api.model_is_optional or isinstance(body.get("prompt"), dict)):
@@ -110,12 +129,14 @@ def describe(request: ModelRequest) -> Call:
 def server_state(request: ModelRequest) -> str | None:
     """What the answer depends on besides the request, if anything."""
     body = request.body
+    if not request.endpoint.api.replays:
+        return "an API that is only metered"
     for name in sorted(_STATE.intersection(body)):
         if body[name] or body[name] == {}:
             return f"`{name}`"
     if isinstance(body.get("prompt"), dict):
         return "a stored prompt"
-    if _SEARCHING_MODEL.search(request.model):
+    if SEARCHING_MODEL.search(request.model) or "@preset/" in request.model:
         return "a model that searches"
     tools = body.get("tools")
     for tool in tools if isinstance(tools, list) else ():
@@ -151,7 +172,7 @@ def _property_orders(value: Any) -> Iterator[list[str]]:
 
 
 def _tool_kinds(tool: Any) -> list[str]:
-    if not isinstance(tool, dict) or "input_schema" in tool:
+    if not isinstance(tool, dict) or "input_schema" in tool or ("name" in tool and "type" not in tool):
         return []
     return [str(tool["type"])] if "type" in tool else list(tool)  # Google names the kind by a key
 
