@@ -137,7 +137,9 @@ def test_any_refusal_is_learnt(provider, run, draw, reply, rules, kind):
 
 
 def test_a_refused_layout_falls_back_on_the_temperature(provider, run, draw):
-    provider.reply = lambda body: "Paris" if body["messages"][0]["content"] == RULES else Reply("Too long.", 400)
+    provider.reply = lambda body: (
+        "Paris" if body["messages"][0]["content"] == RULES else Reply("Too long.", 400)
+    )
     with run() as meter:
         for number in (0, 5, 1):
             response, scope = draw(meter, number)
@@ -145,7 +147,9 @@ def test_a_refused_layout_falls_back_on_the_temperature(provider, run, draw):
 
 
 def test_a_request_that_is_bad_anyway_teaches_nothing(provider, run, draw):
-    provider.reply = lambda body: Reply("Flagged.", 400) if body["messages"][1]["content"] == "Mu" else "Paris"
+    provider.reply = lambda body: (
+        Reply("Flagged.", 400) if body["messages"][1]["content"] == "Mu" else "Paris"
+    )
     with run() as meter:
         response, scope = draw(meter, 0, "Mu")
         assert (response.status_code, scope.probe.applied) == (400, None)

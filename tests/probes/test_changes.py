@@ -15,7 +15,9 @@ from backslide.calls.protocols.request import read_request
 RULES = "You sort messages. Reply with one word.\n\nThe topics are:\n- billing\n- delivery\n\nNever explain."
 QUESTION = "My parcel is late. Where is it?\n\nIt was due on Monday."
 USER = {"role": "user", "content": QUESTION}
-TOOLS = [{"name": "find", "description": "Finds a parcel. Give its number.", "input_schema": {"maximum": 10**30}}]
+TOOLS = [
+    {"name": "find", "description": "Finds a parcel. Give its number.", "input_schema": {"maximum": 10**30}}
+]
 CHAT, GEMINI = "/v1/chat/completions", "/v1beta/models/gemini-2.5-flash:generateContent"
 
 
@@ -65,7 +67,10 @@ def holder(body, path):
                 "tools": TOOLS,
                 "messages": [
                     USER,
-                    {"role": "assistant", "content": [{"type": "thinking", "thinking": RULES, "signature": "s"}]},
+                    {
+                        "role": "assistant",
+                        "content": [{"type": "thinking", "thinking": RULES, "signature": "s"}],
+                    },
                     {"role": "user", "content": [{"type": "tool_result", "content": RULES}]},
                 ],
             },
@@ -74,13 +79,19 @@ def holder(body, path):
         ),
         (
             GEMINI,
-            {"systemInstruction": {"parts": [{"text": RULES}]}, "contents": [{"parts": [{"text": QUESTION}]}]},
+            {
+                "systemInstruction": {"parts": [{"text": RULES}]},
+                "contents": [{"parts": [{"text": QUESTION}]}],
+            },
             ["systemInstruction", "parts", 0, "text"],
             ["generationConfig"],
         ),
         (
             GEMINI,
-            {"contents": [{"parts": [{"text": QUESTION}, {"text": RULES}]}], "generation_config": {"top_k": 9}},
+            {
+                "contents": [{"parts": [{"text": QUESTION}, {"text": RULES}]}],
+                "generation_config": {"top_k": 9},
+            },
             ["contents", 0, "parts", 1, "text"],
             ["generation_config"],
         ),
@@ -117,7 +128,7 @@ def test_the_schedule():
     assert len({probed["messages"][0]["content"] for _, probed in first} - {RULES}) == 40
     # Baselines hold outcomes by a probe's number. If this digest changes, the version must too.
     digest = hashlib.sha256(json.dumps(first).encode()).hexdigest()[:12]
-    assert (PROBES_VERSION, digest) == (1, "DIGEST")
+    assert (PROBES_VERSION, digest) == (1, "b672c70ebf28")
 
 
 @pytest.mark.parametrize(("own", "probed"), [(0, 1), (0.7, 1), (None, 1), (1.4, 1.4)])
@@ -174,7 +185,9 @@ def test_code_data_examples_and_quotations_keep_their_form(kept):
         assert kept in laid_out(f"Be brief. Be kind.\n\n{kept}\n\nThat matters.", number)
 
 
-@pytest.mark.parametrize("form", [str, str.lower, lambda text: text[:31], lambda text: " ".join(text.split())])
+@pytest.mark.parametrize(
+    "form", [str, str.lower, lambda text: text[:31], lambda text: " ".join(text.split())]
+)
 def test_the_cases_text_is_known_in_another_form(form):
     for number in range(10):
         for role in ("system", "user"):
@@ -194,7 +207,18 @@ def test_a_short_input_is_not_found_inside_words():
 
 def test_any_prompt_keeps_its_words_in_order_and_the_cases_text_whole():
     draw = random.Random(1)
-    pieces = ["Be brief.", "Stay calm. Never guess!", "- one", "2. two", "```", "Rules:", "# Head", "", "", "é 日本。"]
+    pieces = [
+        "Be brief.",
+        "Stay calm. Never guess!",
+        "- one",
+        "2. two",
+        "```",
+        "Rules:",
+        "# Head",
+        "",
+        "",
+        "é 日本。",
+    ]
 
     def text():
         return "".join(draw.choice(pieces) + draw.choice(["\n", "\n", "\r\n", " "]) for _ in range(6))

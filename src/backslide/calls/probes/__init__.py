@@ -48,18 +48,21 @@ class Probing:
         return CaseText(self._inputs)
 
     def changes(self, request: ModelRequest) -> Iterator[tuple[ProbeKind, ModelRequest]]:
-        """The probed request, then what to send if the model refuses its temperature."""
-        api = request.endpoint.api
-        if request.signed or not api.generates_text:
+        """The probed request, then each of its changes alone, for a model that refuses the other."""
+        if request.signed or not request.endpoint.api.generates_text:
             return
         body = from_json(request.content)
         laid_out = _with_body(request, body) if change_layout(body, self.number, self._case) else None
-        if self.number % 10 not in _LAYOUT_ALONE or not laid_out:
-            body = from_json((laid_out or request).content)
-            raise_temperature(body, api.sampling_fields, self.number)
-            yield ProbeKind.BOTH if laid_out else ProbeKind.TEMPERATURE, _with_body(request, body)
         if laid_out:
+            if self.number % 10 not in _LAYOUT_ALONE:
+                yield ProbeKind.BOTH, self._heated(laid_out)
             yield ProbeKind.LAYOUT, laid_out
+        yield ProbeKind.TEMPERATURE, self._heated(request)
+
+    def _heated(self, request: ModelRequest) -> ModelRequest:
+        body = from_json(request.content)
+        raise_temperature(body, request.endpoint.api.sampling_fields, self.number)
+        return _with_body(request, body)
 
     def answer(self, exchange: Exchange) -> CallSteps[HttpResult]:
         """Answer a call under this probe. If every change is refused, the task's own request is sent."""
