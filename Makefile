@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CORE := tests/formats tests/sql tests/runs/test_commands.py tests/runs/test_continuing.py tests/gate/test_exact.py \
+	tests/cases/test_reading.py tests/store/test_contract.py tests/graders/test_plain.py tests/ops/test_evaluate.py
 
-.PHONY: demo test lint install pins
+.PHONY: demo test test-lowest lint install pins
 
 demo: .venv/installed
 	$(BIN)/backslide demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# The core tests, on the oldest versions that pyproject.toml allows. uv would otherwise keep the newest pydantic.
+test-lowest: $(BIN)/uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install -q --python .venv/lowest --resolution lowest-direct -e . 'pydantic<2.12' 'pytest>=8.3' \
+		'pytest-xdist>=3.6' 'openpyxl>=3.1' 'hypothesis>=6.120' 'trustme>=1.2' 'pandas>=2.2.2'
+	.venv/lowest/bin/pytest -q -n 2 --dist loadfile $(CORE)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

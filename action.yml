@@ -17,6 +17,9 @@ inputs:
   include-text:
     description: Let the comment quote prompts, outputs, reasons and errors.
     default: "false"
+  blame:
+    description: After a blocked run, find the edited lines that broke it. It needs the baseline's commit in the checkout.
+    default: "false"
   install:
     description: Install this copy of Backslide with pip. Turn it off if the job has installed one.
     default: "true"
@@ -32,7 +35,16 @@ runs:
     - name: Install Backslide
       if: inputs.install == 'true'
       shell: bash
-      run: python -m pip install --quiet "$GITHUB_ACTION_PATH"
+      env:
+        INSTALLED: ${{ runner.temp }}/${{ inputs.name }}-installed.txt
+      run: |
+        # What is installed already is the application under test, so none of it may move.
+        python -m pip list --format=freeze --exclude backslide --exclude pip > "$INSTALLED"
+        if ! python -m pip install --constraint "$INSTALLED" "$GITHUB_ACTION_PATH" > "$INSTALLED.log" 2>&1; then
+          tail -n 40 "$INSTALLED.log"
+          echo "::error title=Backslide was not installed::It cannot be installed without changing the application's packages, or pip failed. The lines above name the conflict. Nothing was changed: raise that package's version in the application's requirements."
+          exit 2
+        fi
 
     - name: Restore the recordings and earlier runs
       uses: actions/cache/restore@v5
@@ -50,6 +62,7 @@ runs:
         COMMAND: ${{ inputs.command }}
         ARGS: ${{ inputs.args }}
         INCLUDE_TEXT: ${{ inputs.include-text }}
+        BLAME: ${{ inputs.blame }}
         NO_SECRETS: ${{ github.event_name == 'pull_request' && (github.event.pull_request.head.repo.full_name != github.repository || github.secret_source == 'Dependabot') }}
         REPORTS: ${{ runner.temp }}/${{ inputs.name }}-reports
       run: |
@@ -58,19 +71,29 @@ runs:
         options+=(--markdown "$REPORTS/comment.md" --junit "$REPORTS/junit.xml")
         if [ -z "${PREFECT_API_URL:-}" ]; then options+=(--direct); fi
         if [ "$INCLUDE_TEXT" = true ]; then options+=(--include-text); fi
+        if [ "$BLAME" = true ] && [ "$COMMAND" = run ]; then options+=(--blame); fi
         # A pull request is checked out as a merge, whose first parent is the base branch.
         if [ "$GITHUB_EVENT_NAME" = pull_request ]; then options+=(--since 'HEAD^1'); fi
         if [ "$NO_SECRETS" = true ]; then
           echo "This pull request gets no secrets, so only recorded model calls are replayed."
           options+=(--offline)
         fi
+        offline=false
+        if [[ " ${options[*]} " = *" --offline "* ]]; then offline=true; fi
+        echo "offline=$offline" >> "$GITHUB_OUTPUT"
+        # A secret that does not exist arrives empty. Clients need some key even where every call is replayed.
+        for name in $(compgen -e | grep -E '_API_KEY$|^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY)$'); do
+          if [ -n "${!name}" ]; then continue; fi
+          if [ "$offline" = true ]; then export "$name=unset"; else unset "$name"; fi
+        done
         code=0
         backslide "$COMMAND" "$SUITE" "${options[@]}" || code=$?
         echo "exit-code=$code" >> "$GITHUB_OUTPUT"
 
-    # Also after a cancelled run: its model calls have been paid for.
+    # Also after a cancelled run, whose calls have been paid for. An offline run has nothing new, and its copy
+    # would hide the default branch's later ones from this pull request.
     - name: Save the recordings
-      if: always() && steps.run.outcome != 'skipped'
+      if: always() && steps.run.outputs.offline == 'false'
       uses: actions/cache/save@v5
       with:
         path: .backslide

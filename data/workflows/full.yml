@@ -10,10 +10,9 @@ on:
   workflow_dispatch:
   workflow_call:
     secrets:
-      OPENAI_API_KEY:
-        required: false
-      ANTHROPIC_API_KEY:
-        required: false
+[% for key in keys %]
+      [[ key ]]: {required: false}
+[% endfor %]
 
 permissions:
   contents: read

@@ -36,6 +36,7 @@ jobs:
 [% for key, value in inputs.items() %]
           [[ key ]]: [[ value ]]
 [% endfor %]
-        env:  # Clients refuse to start with an empty key, even where every call is replayed.
-          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY || 'unset' }}
-          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY || 'unset' }}
+        env:  # Only the secrets that the repository has are passed on. Add any other that your application needs.
+[% for key in keys %]
+          [[ key ]]: ${{ secrets.[[ key ]] || env.[[ key ]] }}
+[% endfor %]

@@ -2,7 +2,11 @@
 name: [[ name ]]
 
 # Never pull_request_target: it would run a fork's code with this repository's secrets.
-on: pull_request
+on:
+  pull_request:
+  # Every pull request can restore the default branch's recordings, so each merge refreshes them.
+  push:
+    branches: [[ branches | quoted ]]
 
 permissions:
   contents: read

@@ -17,7 +17,7 @@ from backslide.flows.runtime.steps import run_flow
 
 def body(steps):
     from prefect.settings import get_current_settings
-    steps.map(abs, [1, 2])
+    steps.map(abs, [1, 2], stop=lambda: None)
     steps.publish("page", "# Page")
     print(get_current_settings().api.url, flush=True)
     sys.stdin.readline()

@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 import threading
+import venv
+import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -138,6 +140,7 @@ def runner(cli, project, api):
         "COMMAND": "run",
         "ARGS": "--smoke\n--samples 3",
         "INCLUDE_TEXT": "false",
+        "BLAME": "false",
         "NO_SECRETS": "false",
         "REPORTS": str(folder),
     }
@@ -155,7 +158,7 @@ def test_the_action_blocks_a_regression_and_comments(runner, api):
     prompt = Path("my evals/prompt.txt")
     prompt.write_text(re.sub(".*billing.*\n", "", prompt.read_text()))
     ran = runner("Run the suite", NO_SECRETS="true")
-    assert (ran.returncode, Path("output").read_text()) == (0, "exit-code=1\n"), ran.stderr
+    assert (ran.returncode, Path("output").read_text()) == (0, "offline=true\nexit-code=1\n"), ran.stderr
     assert runner("Comment on the pull request").stdout == ""
     [comment] = api.comments
     assert "REGRESSION in billing" in comment["body"] and "WARNING" not in comment["body"]
@@ -165,9 +168,60 @@ def test_the_action_blocks_a_regression_and_comments(runner, api):
     assert runner("Give the verdict", CODE="1").returncode == 1
 
 
+def test_the_action_hands_on_no_empty_key_and_gives_one_when_offline(runner):
+    with Path("my evals/suite.py").open("a") as suite:
+        suite.write("\nimport os\nprint('key:', os.environ.get('GROQ_API_KEY'), os.environ['XAI_API_KEY'])\n")
+    keys = {"GROQ_API_KEY": "", "XAI_API_KEY": "real"}
+    assert "key: None real" in runner("Run the suite", **keys).stdout
+    assert "key: unset real" in runner("Run the suite", ARGS="--offline", **keys).stdout
+
+
+def wheel(folder, name, version, requires=""):
+    path, info = folder / f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(path, "w") as archive:
+        needs = f"Requires-Dist: {requires}\n" * bool(requires)
+        archive.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
+        )
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return str(path)
+
+
+def test_the_action_installs_without_moving_the_applications_packages(tmp_path):
+    """Small wheels stand for an application's SDK, and for a Backslide that does or does not fit it."""
+    venv.create(tmp_path / "env", with_pip=True)
+    environment = os.environ | {
+        "PATH": f"{tmp_path / 'env/bin'}{os.pathsep}{os.environ['PATH']}",
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": str(tmp_path),
+        "INSTALLED": str(tmp_path / "installed.txt"),
+    }
+
+    def shell(script, **more):
+        return subprocess.run(["bash", "-ec", script], env=environment | more, capture_output=True, text=True)
+
+    shell(f"python -m pip install {wheel(tmp_path, 'sdk', '1.0')}")
+    wheel(tmp_path, "sdk", "3.0")
+    install = STEPS["Install Backslide"]["run"]
+    refused = shell(install, GITHUB_ACTION_PATH=wheel(tmp_path, "backslide", "2.0", "sdk>=2"))
+    assert (refused.returncode, "::error" in refused.stdout, "sdk>=2" in refused.stdout) == (2, True, True)
+    assert shell(install, GITHUB_ACTION_PATH=wheel(tmp_path, "backslide", "1.0", "sdk>=1")).returncode == 0
+    assert {"backslide==1.0", "sdk==1.0"} <= set(shell("python -m pip list --format=freeze").stdout.split())
+
+
+def test_workflows_pass_the_keys_that_the_application_names(cli, project):
+    project(app__py='KEY = os.environ["SEARCH_API_KEY"]')
+    git("init", "add .")
+    cli("init", "evals")
+    text = Path(".github/workflows/backslide-evals.yml").read_text()
+    assert "secrets.SEARCH_API_KEY" in text and "secrets.GEMINI_API_KEY" in text
+    assert 'branches: ["main","master"]' in text
+
+
 def test_the_action_runs_the_nightly(runner):
     ran = runner("Run the suite", COMMAND="nightly", ARGS="", GITHUB_EVENT_NAME="schedule")
-    assert Path("output").read_text() == "exit-code=0\n", ran.stderr
+    assert Path("output").read_text() == "offline=false\nexit-code=0\n", ran.stderr
     assert "PASS" in Path("summary").read_text() and Path("report.html").is_file()
 
 

@@ -10,10 +10,20 @@ import orjson
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from backslide.errors import InputError
+from backslide.provenance.git import GitError, git
 from backslide.text.json import to_json
 
 PLACEHOLDER = "https://example.invalid/REPLACE-ME/backslide.git"
 
+_PROVIDER_KEYS = [
+    *(
+        f"{name}_API_KEY"
+        for name in ("OPENAI", "ANTHROPIC", "GEMINI", "GOOGLE", "AZURE_OPENAI", "AZURE", "MISTRAL")
+    ),
+    *(f"{name}_API_KEY" for name in ("CO", "COHERE", "GROQ", "OPENROUTER", "DEEPSEEK", "XAI", "TOGETHER")),
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+]
+_MOST_OTHER_KEYS = 20
 _CLONE = "./.backslide-action"
 # No password or token fits here, since the workflow is committed.
 _GIT_URL = re.compile(
@@ -68,12 +78,35 @@ def workflow_files(root: Path, suite: Path, source: ActionSource) -> dict[Path, 
     )
     templates.filters["quoted"] = lambda text: to_json(text).decode()
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    keys, branches = _keys(root), _default_branches(root)
     return {
         root / ".github" / "workflows" / f"{file}.yml": templates.get_template(template).render(
-            name=name, suite=path.as_posix(), source=source, python=python
+            name=name, suite=path.as_posix(), source=source, python=python, keys=keys, branches=branches
         )
         for file, template in ((name, "pull_request.yml"), (f"{name}-full", "full.yml"))
     }
+
+
+def _keys(root: Path) -> list[str]:
+    """Name the usual providers' keys, and any other API key that the repository's code or examples name."""
+    found = _ask_git(
+        root, "grep", "-IohwE", "[A-Z][A-Z0-9_]*_API_KEY", "--", "*.py", "*.js", "*.ts", "*.env*"
+    )
+    named = {name for name in found.split() if not name.startswith("GITHUB_")}
+    return list(dict.fromkeys([*_PROVIDER_KEYS, *sorted(named)[:_MOST_OTHER_KEYS]]))
+
+
+def _default_branches(root: Path) -> list[str]:
+    head = _ask_git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    return [head.removeprefix("origin/")] if head else ["main", "master"]
+
+
+def _ask_git(root: Path, *arguments: str) -> str:
+    """Give git's answer, or nothing where it has none, as outside a repository."""
+    try:
+        return git(root, *arguments)
+    except GitError:
+        return ""
 
 
 def _from_url(text: str) -> ActionSource | None:
