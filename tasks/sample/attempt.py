@@ -19,6 +19,7 @@ from backslide.calls.probes import Probing
 from backslide.calls.record import Call, Role
 from backslide.calls.scope import Scope, current
 from backslide.calls.settings import Usage
+from backslide.calls.steps.stored import to_columns
 from backslide.grade import SIGNALS, GraderErrorKind, Sample, Signal, StoredGrade, outcome_of
 from backslide.pool.base import Caller
 from backslide.states import Outcome, Phase
@@ -108,6 +109,7 @@ class Attempt:
             )
         else:
             self._measure(monotonic())
+            self._find_steps(self.scope.calls)
             if self.scope.stalled:
                 self.scope.provider_error = f"{message}, waiting for the provider's reply."
             self._fail(f"{message}. The suite's `timeout` sets the limit.")
@@ -144,6 +146,8 @@ class Attempt:
             result.probe = self.scope.probe and self.scope.probe.applied
             for name in ("cost_usd", "billed_usd", "input_tokens", "output_tokens"):
                 setattr(result, name, _total(calls, name))
+        if answer.steps or answer.ended:
+            result.steps, result.ended = answer.steps, answer.ended
         self.bench.deliver(result)
 
     async def _answer_and_grade(self, call: Caller, sandbox: Any) -> None:
@@ -151,6 +155,8 @@ class Attempt:
         if stored:
             self.answer = stored.replayed_output()
             output = self.answer.value()
+            if not self.answer.steps:  # It may be from before steps were stored.
+                self._find_steps(self.answer.calls)
         else:
             output = await self._ask(call)
         if self.answer.outcome is None:
@@ -175,6 +181,7 @@ class Attempt:
         self._measure(ended)
         if failure is None:
             self.answer.keep(output)
+        self._find_steps(self.scope.calls)
         if failure or self.scope.provider_error:
             self._fail(failure)
         elif self._caches_task:
@@ -249,7 +256,16 @@ class Attempt:
             _total(calls, "cost_usd"),
             sandbox,
             partial(self.bench.baseline_output, self.job.case.id),
+            steps=self.answer.steps,
+            ended=self.answer.ended,
         )
+
+    def _find_steps(self, calls: list[Call]) -> None:
+        self.answer.ended = self.answer.ended or getattr(self.scope, "ended", None)
+        if calls or getattr(self.scope, "turns", ()):
+            from backslide.calls.steps.reading import steps_of
+
+            self.answer.steps = steps_of(calls, getattr(self.scope, "turns", ()), self.answer.output)
 
     def _measure(self, ended: float) -> None:
         self.answer.latency_ms = self.scope.latency_ms((ended - self.started) * 1000)
@@ -293,15 +309,23 @@ class Attempt:
         if answer.output_type != OutputType.OBJECT:
             answer.replies = answer.replies or os.urandom(8).hex()
             calls = answer.calls + self.scope.calls
-            whole = TaskOutput(answer.output, answer.output_type, answer.latency_ms, answer.replies, calls)
+            whole = {
+                name: getattr(answer, name)
+                for name in ("output", "output_type", "latency_ms", "replies", "ended")
+            }
+            whole |= {"outcome": None, **to_columns(calls, answer.steps)}
             self.bench.meter.record_task(self._task_key(), to_json(whole), self._inputs_hash())
 
 
 def _total(calls: list[Call], name: str) -> Any:
-    """Add up a figure over the task's calls. None if there were none, or one that succeeded lacks it."""
+    """Add up a figure over the task's calls. None if there were none, or one lacks it.
+
+    A call that failed need not have token counts. But it may have been billed, so it must have a cost.
+    """
     amounts = [
         getattr(call, name)
         for call in calls
-        if call.role == Role.TASK and (call.error is None or getattr(call, name) is not None)
+        if call.role == Role.TASK
+        and (call.error is None or name.endswith("_usd") or getattr(call, name) is not None)
     ]
     return sum(amounts) if amounts and None not in amounts else None

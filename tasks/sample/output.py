@@ -2,15 +2,17 @@
 
 import copy
 import dataclasses
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 from backslide.calls.record import Call, Role
 from backslide.case import Case
+from backslide.grade import Ending
 from backslide.pool.base import Caller
 from backslide.states import Outcome
+from backslide.steps import Step
 from backslide.text.json import from_json, to_text
 
 _FLAT = (str, int, float, bool, type(None))
@@ -37,6 +39,8 @@ class TaskOutput:
     )  # those that were not made in this sample's scope
     outcome: Outcome | None = None  # Set only where there is no output.
     error: str | None = None
+    steps: Sequence[Step] = ()
+    ended: Ending | None = None  # why its conversation did
 
     def keep(self, value: Any) -> None:
         """Take the task's return value."""
@@ -74,7 +78,7 @@ def share_cost(calls: list[Call], usd: float) -> None:
     answered = [call for call in calls if call.role == Role.TASK and call.error is None]
     tokens = [(call.input_tokens or 0) + (call.output_tokens or 0) or 1 for call in answered]
     for call, count in zip(answered, tokens, strict=True):
-        call.cost_usd = usd * count / sum(tokens)
+        call.cost_usd, call.unpriced = usd * count / sum(tokens), None
         call.billed_usd = 0.0 if call.replayed else call.cost_usd
 
 

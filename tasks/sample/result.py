@@ -7,9 +7,11 @@ from typing import Any
 import orjson
 
 from backslide.calls.record import Call, Role
-from backslide.grade import StoredGrade
+from backslide.calls.steps.stored import read_calls, read_steps, to_columns
+from backslide.grade import Ending, StoredGrade
 from backslide.provenance.files import UsedFile, UsedFiles
 from backslide.states import UNANSWERED, Outcome, Phase
+from backslide.steps import Step
 from backslide.tasks.sample.output import OutputType, TaskOutput
 from backslide.text.json import to_json
 from backslide.text.keys import scrub
@@ -37,6 +39,8 @@ class Result:
     error: str | None = field(default=None, init=False)
     grades: Sequence[StoredGrade] = field(default=(), init=False)
     calls: Sequence[Call] = field(default=(), init=False)
+    steps: Sequence[Step] = field(default=(), init=False)
+    ended: Ending | None = field(default=None, init=False)
     replies: str | None = field(default=None, init=False)  # equal for two samples if one replays the other
     probe: str | None = field(default=None, init=False)  # the kind of probe that changed its requests
     cost_usd: float | None = field(default=None, init=False)
@@ -54,7 +58,7 @@ class Result:
         """Rebuild a result from a stored row or from a journal's line."""
         result = cls.__new__(cls)
         vars(result).update(row)
-        result.calls = [Call(**call) for call in row.get("calls") or ()]
+        result.calls, result.steps = read_calls(row), read_steps(row)
         result.grades = [StoredGrade(**grade) for grade in row.get("grades") or ()]
         return result
 
@@ -67,14 +71,22 @@ class Result:
         ]
         outcome = self.outcome if self.outcome in UNANSWERED else None
         return TaskOutput(
-            self.output, self.output_type, self.latency_ms, self.replies, calls, outcome, self.error
+            self.output,
+            self.output_type,
+            self.latency_ms,
+            self.replies,
+            calls,
+            outcome,
+            self.error,
+            self.steps,
+            self.ended and Ending(self.ended),
         )
 
     def to_line(self, used: UsedFiles) -> bytes:
         """Give the journal's line: JSON with keys masked, and with the files that were used since the last."""
         if used.opened.pending:
             self.files = used.newly_used()
-        line = to_json(self)
+        line = to_json(vars(self) | to_columns(self.calls, self.steps) if self.calls or self.steps else self)
         if (masked := scrub(line)) != line:
             row = orjson.loads(masked) | {name: getattr(self, name) for name in _NEVER_MASKED}
             if row["output"] != self.output:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from typing import Any
+
+from backslide.text.json import from_json, to_json
 
 
 class Role(StrEnum):
@@ -13,7 +16,22 @@ class Role(StrEnum):
     VERSION_CHECK = "version_check"
 
 
-@dataclass(slots=True)
+class _JoinedMessages:
+    """`Call.prompt`, which is made from `Call.messages` when it is read and split into them when it is set."""
+
+    def __get__(self, call: "Call | None", owner: type) -> Any:
+        if call is None:
+            return ...  # the field's default, which leaves `messages` as it was given
+        return None if call.messages is None else f"[{','.join(call.messages)}]"
+
+    def __set__(self, call: "Call", prompt: Any) -> None:
+        if prompt is not ... and prompt != call.prompt:
+            call.messages = (
+                None if prompt is None else tuple(to_json(each).decode() for each in from_json(prompt))
+            )
+
+
+@dataclass
 class Call:
     """A request, its reply and its cost. A count or a cost of None is unknown, never zero."""
 
@@ -26,7 +44,10 @@ class Call:
     input_hash: str | None = None
     tools_hash: str | None = None
     params_hash: str | None = None
-    prompt: str | None = None  # JSON: a list of {"role", "content"}, the system prompt included
+    #: The JSON of each message of the prompt. A sample's calls share the strings that they have in common.
+    messages: tuple[str, ...] | None = field(default=None, repr=False)
+    #: JSON: a list of {"role", "content"}, the system prompt included.
+    prompt: _JoinedMessages = _JoinedMessages()
     tools: str | None = None  # JSON
     params: str | None = None  # JSON
     reply: str | None = None  # the reply's text

@@ -39,6 +39,16 @@ _CALLS = _rows(
         "retries": _COUNT,
         "replayed": _FLAG,
         **_all(_TEXT, "recording not_kept error probe"),
+        **_all(_TEXT, "unpriced reply_id tool_call_ids hosted_calls"),
+    }
+)
+# calls/steps/stored.py says how these two refer to a row's `texts`.
+_REQUESTS = _rows({"prompt": pl.List(pl.List(_COUNT)), "tools": _COUNT})
+_STEPS = _rows(
+    {
+        **_all(_TEXT, "kind text name arguments"),
+        "is_error": _FLAG,
+        **_all(_COUNT, "turn in_message in_reply"),
     }
 )
 _FINDINGS = _rows(
@@ -58,6 +68,9 @@ _RESULTS = {
     **_all(_FLAG, "format_failure wrong_refusal wrong_compliance escalated"),
     "grades": _GRADES,
     "calls": _CALLS,
+    "texts": pl.List(_TEXT),
+    "requests": _REQUESTS,
+    "steps": _STEPS,
     "files": _FILES,
 }
 

@@ -103,23 +103,26 @@ def read_request(endpoint: Endpoint, content: bytes, headers: Mapping[str, str])
     return ModelRequest(endpoint, content, body, model, headers) if isinstance(model, str) else None
 
 
-def describe(request: ModelRequest) -> Call:
-    """Start the call's record. Each field of the body goes into one of model, prompt, tools and parameters."""
+def describe(request: ModelRequest, texts: dict[str, str] | None = None) -> Call:
+    """Start the call's record. Each field of the body goes into one of model, prompt, tools and parameters.
+
+    `texts` keeps one copy of each message and tool schema, for the calls of a sample to share.
+    """
     params = dict(request.body)
     params.pop("model", None)
     prompt = {name: params.pop(name) for name in (*_SYSTEM, *_TURNS) if name in params}
     tools = {name: params.pop(name) for name in _TOOLS if name in params}
     params.update(request.endpoint.query)
     params.update((name, request.headers[name]) for name in _HEADERS if name in request.headers)
-    shown = to_json(list(_messages(prompt)))
-    if len(shown) > 4096:
-        shown = _BLOB.sub(lambda blob: f"<{len(blob[0])} characters, {digest(blob[0])}>".encode(), shown)
+    texts = {} if texts is None else texts
+    messages = [_without_blobs(to_json(message)).decode() for message in as_messages(prompt)]
+    schema = to_json(tools["tools"] if tools.keys() == {"tools"} else tools).decode()
     return Call(
         endpoint=request.endpoint.url,
         model=request.model,
-        prompt=shown.decode(),
+        messages=tuple(map(texts.setdefault, messages, messages)),
         prompt_hash=_hash(prompt),
-        tools=to_json(tools["tools"] if tools.keys() == {"tools"} else tools).decode() if tools else None,
+        tools=texts.setdefault(schema, schema) if tools else None,
         tools_hash=_hash(tools),
         params=to_json(params).decode(),
         params_hash=_hash(params),
@@ -154,6 +157,13 @@ def probe(endpoint: Endpoint, model: str, like: Payload) -> bytes:
     return orjson.dumps(body)
 
 
+def _without_blobs(message: bytes) -> bytes:
+    """Put its size and hash in place of any file that is sent inline."""
+    if len(message) <= 4096:
+        return message
+    return _BLOB.sub(lambda blob: f"<{len(blob[0])} characters, {digest(blob[0])}>".encode(), message)
+
+
 def _hash(value: dict[str, Any]) -> str:
     """Hash JSON in any key order, except that of a schema's properties: a model writes them in that order."""
     text = to_json(value, canonical=True)
@@ -177,7 +187,7 @@ def _tool_kinds(tool: Any) -> list[str]:
     return [str(tool["type"])] if "type" in tool else list(tool)  # Google names the kind by a key
 
 
-def _messages(prompt: Mapping[str, Any]) -> Iterator[Payload]:
+def as_messages(prompt: Mapping[str, Any]) -> Iterator[Payload]:
     """The prompt as a list of {"role", "content"}, whichever API it was written for."""
     for name, value in prompt.items():
         if name in _SYSTEM:
@@ -189,7 +199,8 @@ def _messages(prompt: Mapping[str, Any]) -> Iterator[Payload]:
                 yield {"role": "user", "content": turn}
             elif "content" in turn or "role" in turn:
                 rest = {key: item for key, item in turn.items() if key not in ("parts", "content")}
-                yield {"role": "user", **rest, "content": _text(turn.get("content", turn.get("parts")))}
+                role = "user" if turn.get("type") in (None, "message") else turn["type"]
+                yield {"role": role, **rest, "content": _text(turn.get("content", turn.get("parts")))}
             else:
                 yield {"role": turn.get("type", "user"), "content": _text(turn)}
 
