@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from backslide.calibration.labels import read_items
+from backslide.store.compaction import compact
+from backslide.store.files import Store
 
 
 @pytest.fixture(
@@ -46,3 +48,13 @@ def test_the_labels_are_all_there():
     items = read_items(Path("sums.labels.jsonl"))
     assert [item.truth for item in items] == [item.output.isdigit() for item in items]
     assert len(items) == 10
+
+
+def test_old_and_new_runs_are_read_and_packed_together(cli, sql):
+    counts = "select count(*) as samples, count(distinct run_id) as runs from raw.results where probe is null"
+    [before] = sql(counts)
+    cli("run", "suite.py", "--direct", "--offline", "--holdout")
+    [after] = sql(counts)
+    assert after["runs"] > before["runs"] and after["samples"] >= before["samples"] + 32
+    assert compact(Store(), wait=0).problems == []
+    assert (sql(counts), cli("store", "check").code) == ([after], 0)

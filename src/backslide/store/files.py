@@ -60,8 +60,10 @@ class Store:
             if not create and not (self.root / "runs" / SEED_RUN).is_dir():
                 raise self._missing()
             self._create(marker)
-        if self._format(marker) < FORMAT and create:
+        if (found := self._format(marker)) < FORMAT and create:
+            self.publish(self.root / f"format-{found}", b"The store also holds files of this format.\n")
             self.publish(marker, f"{FORMAT}\n".encode())  # Older releases would misread what is written next.
+        self.has_older_files = found < FORMAT or any(self.root.glob("format-[0-9]*"))
         for table in TABLES:
             # A glob that matches nothing cannot be bound, so each table has one file with no rows.
             if not (seed := self.part(SEED_RUN, table, "0")).exists():
@@ -71,12 +73,12 @@ class Store:
         from backslide.store.bucket import Bucket
 
         self.bucket = Bucket(address, self.root)
-        if marker not in self.bucket.files("format"):
+        if marker not in (markers := self.bucket.files("format")):
             if not create:
                 raise self._missing()
             with self.publishing(marker) as draft:
                 draft.write_text(f"{FORMAT}\n")
-        self.bucket.download([marker])
+        self.bucket.download({marker, *markers})
         self.journals.mkdir(exist_ok=True)
 
     def _missing(self) -> NoStore:

@@ -38,7 +38,7 @@ def sources(store: Store, run_ids: Sequence[str] | None) -> dict[str, str]:
     root = glob.escape(str(store.root))
     if run_ids is None and (published(store.root) or pack_file(store.root, "parts", SEED).exists()):
         seed_packs(store)
-        return {table: _whole(root, table) for table in TABLES}
+        return {table: _whole(store, root, table) for table in TABLES}
     folders = ["*"] if run_ids is None else [SEED_RUN, *map(glob.escape, dict.fromkeys(run_ids))]
     packed: dict[str, list[tuple[str, str, int, int]]] = {table: [] for table in TABLES}
     if published(store.root):
@@ -46,55 +46,62 @@ def sources(store: Store, run_ids: Sequence[str] | None) -> dict[str, str]:
             store.packs().parts(run_ids).select(TABLE, "run_id", "name", "slot", "pack").rows()
         ):
             packed[table].append(tuple(part))
-    return {table: _chosen(root, table, folders, packed[table]) for table in TABLES}
+    return {table: _chosen(store, root, table, folders, packed[table]) for table in TABLES}
 
 
-def _whole(root: str, table: str) -> str:
+def _whole(store: Store, root: str, table: str) -> str:
     return f"""
         with parts as materialized (
             select run_id, name, max(slot) as slot
-            from {_read("parts", [f"{root}/packs/parts-*.parquet"])}
+            from {_read([f"{root}/packs/parts-*.parquet"])}
             where name like '{table}-%'
             group by run_id, name
         )
         select * exclude (filename)
-        from {_read(table, [f"{root}/runs/*/{table}-*.parquet"], "filename")} as loose
+        from {_read([f"{root}/runs/*/{table}-*.parquet"], "filename = true", *_columns(store, table))} as loose
         anti join parts on loose.run_id = parts.run_id and parse_filename(filename) = name
         union all
         select * exclude (slot)
-        from {_read(table, [f"{root}/packs/{table}-*.parquet"], packed=True)} semi join parts using (slot)
+        from {_read([f"{root}/packs/{table}-*.parquet"], *_columns(store, table, packed=True))} semi join parts using (slot)
     """
 
 
-def _chosen(root: str, table: str, folders: list[str], packed: list[tuple[str, str, int, int]]) -> str:
+def _chosen(
+    store: Store, root: str, table: str, folders: list[str], packed: list[tuple[str, str, int, int]]
+) -> str:
     """As `_whole`, with the lists of the packs already looked up."""
     loose = [f"{root}/runs/{folder}/{table}-*.parquet" for folder in folders]
+    options = ["allow_empty = true", *_columns(store, table)]
     if not packed:
-        return f"from {_read(table, loose, 'allow_empty')}"
+        return f"from {_read(loose, *options)}"
     replaced = ", ".join(quote(f"{run_id}/{name}") for run_id, name, _, _ in packed)
     query = (
-        f"select * exclude (filename) from {_read(table, loose, 'allow_empty', 'filename')} "
+        f"select * exclude (filename) from {_read(loose, 'filename = true', *options)} "
         f"where run_id || '/' || parse_filename(filename) not in ({replaced})"
     )
     if kept := {slot: pack for _, _, slot, pack in packed if slot != PRUNED}:
         paths = [f"{root}/packs/{table}-{pack}.parquet" for pack in sorted(set(kept.values()))]
-        files = _read(table, paths, packed=True)
+        files = _read(paths, *_columns(store, table, packed=True))
         query += (
             f" union all select * exclude (slot) from {files} where slot in ({', '.join(map(str, kept))})"
         )
     return query
 
 
-def _read(table: str, patterns: Iterable[str], *flags: str, packed: bool = False) -> str:
-    """The columns are stated, so that those which older files lack read as null."""
-    columns = PARTS if table == "parts" else TABLES[table] | ({"slot": pl.Int64()} if packed else {})
+def _read(patterns: Iterable[str], *options: str) -> str:
+    return f"read_parquet([{', '.join(map(quote, patterns))}], {', '.join(['hive_partitioning = false', *options])})"
+
+
+def _columns(store: Store, table: str, *, packed: bool = False) -> list[str]:
+    """State the columns, so that those which older files lack read as null. That slows a query, so only then."""
+    if not store.has_older_files:
+        return []
+    columns = TABLES[table] | ({"slot": pl.Int64()} if packed else {})
     schema = ", ".join(
         f"'{name}': {{name: '{name}', type: '{_sql_type(kind)}', default_value: null}}"
         for name, kind in columns.items()
     )
-    options = "".join(f", {flag} = true" for flag in flags)
-    files = ", ".join(map(quote, patterns))
-    return f"read_parquet([{files}], schema = map {{{schema}}}, hive_partitioning = false{options})"
+    return [f"schema = map {{{schema}}}"]
 
 
 def _sql_type(kind: Any) -> str:
