@@ -28,6 +28,20 @@ class _Connection:
     users = 0
     stack = ExitStack()
     settings: Any = None
+    started_early: Address | None = None
+
+
+@contextmanager
+def server_loading(store_root: Path) -> Iterator[None]:
+    """Start the embedded server now, if one will be needed, so that it loads while the caller does other work."""
+    if os.getenv("PREFECT_API_URL") or address_file(store_root).exists():
+        yield
+        return
+    with local_server() as _Connection.started_early:
+        try:
+            yield
+        finally:
+            _Connection.started_early = None
 
 
 @contextmanager
@@ -108,7 +122,7 @@ def _connect(store_root: Path | None) -> Iterator[dict[Any, Any]]:
         settings: dict[Any, Any] = {}
         if not (address or os.getenv("PREFECT_API_URL")):
             # Only Prefect can read its profiles, and the server loads in the time that it takes to import.
-            address = embedded.enter_context(local_server())
+            address = _Connection.started_early or embedded.enter_context(local_server())
             settings["logging.to_api.enabled"] = False
         if url := configured_url():
             embedded.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from backslide.cli.output import (
@@ -122,7 +123,14 @@ def run(
         bill = predict(load_suite(suite), options)
         emit(bill.to_dict()) if json else say(bill.text())
         return 0
-    return present(run_with_progress(load_suite(suite), options), json, outputs)
+    with ExitStack() as stack:
+        if not direct:
+            from backslide.flows.runtime.connection import server_loading
+            from backslide.store.location import store_root
+
+            stack.enter_context(server_loading(store_root(store)))
+        report = run_with_progress(load_suite(suite), options)
+    return present(report, json, outputs)
 
 
 def run_with_progress(suite: Suite, options: Options) -> Report:

@@ -62,7 +62,8 @@ def _whole(store: Store, root: str, table: str) -> str:
         anti join parts on loose.run_id = parts.run_id and parse_filename(filename) = name
         union all
         select * exclude (slot)
-        from {_read([f"{root}/packs/{table}-*.parquet"], *_columns(store, table, packed=True))} semi join parts using (slot)
+        from {_read([f"{root}/packs/{table}-*.parquet"], *_columns(store, table, packed=True))}
+        semi join parts using (slot)
     """
 
 
