@@ -1,13 +1,14 @@
 """Simulated suites, and the verdicts that the gate and three simpler rules give on them."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import stdtr
 
 from backslide.gate.comparison import Comparison
 from backslide.gate.looks import Looks
-from backslide.gate.measure import UNSCORED, Measure, SampleRows
+from backslide.gate.measure import BASELINE_PROBES, UNSCORED, Measure, SampleRows
 from backslide.gate.settings import Gate
 
 SOUND, BROKEN = 0.99, 0.02
@@ -31,6 +32,7 @@ class Scenario:
     scored: bool = False  # a noisy 0-1 score is gated too
     replayed: bool = False  # every reply is the baseline's, so all noise is in the code or a grader
     errors: float = 0.0  # the share of samples left unscored
+    probes: bool = False  # the baseline has probes, which are as noisy as samples
 
     @property
     def category(self):
@@ -56,7 +58,7 @@ class Scenario:
         weight = 1 / self.correlation - 1
         return rng.beta(chances * weight, (1 - chances) * weight)
 
-    def sample(self, rng, chances, have, want):
+    def sample(self, rng, chances, have, want, probes=False):
         """Rows for the outcome and, with several graders, for each. Graders fail independently."""
         more = np.broadcast_to(want - have, chances.shape)
         case = np.repeat(np.arange(len(chances)), more)
@@ -66,7 +68,7 @@ class Scenario:
             values.append(rng.beta(1 + 8 * chances[case], 9 - 8 * chances[case]))
         lost = rng.random(len(case)) < self.errors if self.errors else False
         rows = [SampleRows.fresh(case, np.where(lost, UNSCORED, value)) for value in values]
-        if np.any(have):
+        if probes or np.any(have):
             needs = np.arange(len(case)) - (np.cumsum(more) - more - have)[case] + 1
             rows = [row._replace(needs=needs) for row in rows]
         return rows
@@ -79,13 +81,18 @@ def compare(scenario, old, new):
     return Comparison(GATE, names, category, np.zeros(len(category), bool), measures)
 
 
-def run_gate(scenario, rng, old, after):
+def run_gate(scenario, rng, old, after, before=None):
     """Whether the gate blocked or could not tell, and its extra samples as a share of the run's."""
     after = scenario.in_one_run(rng, after)
     new = scenario.sample(rng, after, 0, scenario.samples)
     if scenario.replayed:
         new = [rows._replace(twin=np.arange(len(rows.case))) for rows in new]
-    looks = Looks(compare(scenario, old, new), lambda have, want: scenario.sample(rng, after, have, want))
+    comparison, draw = compare(scenario, old, new), partial(scenario.sample, rng, after)
+    if scenario.probes:
+        probes = scenario.sample(rng, before, 0, BASELINE_PROBES, probes=True)
+        for measured, rows in zip(comparison.measures, probes, strict=True):
+            measured.old_probes = rows
+    looks = Looks(comparison, draw, partial(draw, probes=True))
     looks.settle()
     stopped = any(question.answer != "cleared" for question in looks.questions)
     return stopped, looks.extra / len(new[0].case)
@@ -111,7 +118,8 @@ def measure(scenario, trials, rivals=False):
     for trial in range(trials):
         rng = np.random.default_rng([trial, scenario.categories, scenario.size, scenario.baseline])
         before, after = scenario.chances(rng)
-        old = scenario.sample(rng, scenario.in_one_run(rng, before), 0, scenario.baseline)
-        result = run_gate(scenario, rng, old, after)
+        before = scenario.in_one_run(rng, before)
+        old = scenario.sample(rng, before, 0, scenario.baseline)
+        result = run_gate(scenario, rng, old, after, before)
         results.append(result + run_rivals(scenario, rng, old, after) if rivals else result)
     return np.mean(results, axis=0)

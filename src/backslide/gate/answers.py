@@ -7,7 +7,8 @@ import numpy as np
 from backslide.gate.comparison import ALL, ROUNDING
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.gate.exact import count_p, weighted_p
-from backslide.gate.looks import BLOCKING, DropQuestion, Looks
+from backslide.gate.looks import Looks
+from backslide.gate.questions import BLOCKING, DropQuestion
 from backslide.text.format import fine_percent, points
 from backslide.text.phrases import plural
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from backslide.gate.exact import Counts
-from backslide.gate.measure import CaseTallies, Measure, SampleRows, means
+from backslide.gate.measure import FEWEST_PROBES, UNSCORED, CaseTallies, Measure, SampleRows, means
 from backslide.gate.plan import Plan
 from backslide.gate.settings import Gate
 
@@ -42,6 +42,16 @@ class Comparison:
         old, new = (int(np.bincount(side.case, minlength=1).max()) for side in (outcome.old, outcome.new))
         cap = Plan.cap_for(self.gate, len(outcome.new.case)) if can_draw else 0
         return Plan(self.gate.alpha, families, cases, len(self.names), old, new, cap)
+
+    def probed(self) -> np.ndarray:
+        """Which cases have probes in the baseline and may be judged by them.
+
+        A bug case may not. Nor may a case that replayed the baseline's replies, as its prompt has not changed.
+        """
+        outcome, cases = self.measures[0], len(self.category)
+        scored = outcome.old_probes.case[outcome.old_probes.value != UNSCORED]
+        replayed = np.bincount(outcome.new.case[outcome.new.twin >= 0], minlength=cases) > 0
+        return (np.bincount(scored, minlength=cases) >= FEWEST_PROBES) & ~self.bug & ~replayed
 
     def add(self, drawn: list[SampleRows]) -> None:
         """Take in second-look samples, one `SampleRows` for each measure."""

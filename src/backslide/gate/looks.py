@@ -4,14 +4,15 @@ A look is one test of one question, on a fixed number of samples a case.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from backslide.gate.comparison import ALL, ROUNDING, Comparison
-from backslide.gate.exact import case_p, weighted_p
+from backslide.gate.exact import Counts, case_p, count_p, weighted_p
 from backslide.gate.measure import UNSCORED, CaseTallies, SampleRows
+from backslide.gate.probing import DrawProbes, Probing
+from backslide.gate.questions import BLOCKING, DropQuestion, Resolution
 from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, look_share
 
 #: Given how many samples each case has and should have, returns the new ones of each measure.
@@ -20,37 +21,23 @@ DrawRows = Callable[[np.ndarray, np.ndarray], list[SampleRows]]
 SUSPECT_DROP = 0.25  # one case must lose this much to get a test of its own
 SUSPECT_RATIO = 0.35  # and is given up once it passes more often than this, relative to the baseline
 
-Resolution = Literal["open", "cleared", "proven", "replay", "strict", "unscored", "cut_short", "capped"]
-BLOCKING = ("proven", "replay", "strict")
-
-
-@dataclass(slots=True)
-class DropQuestion:
-    """Did one measure drop, on these cases?"""
-
-    measure: int
-    scope: Literal["overall", "category", "case", "relapse"]
-    category: int | None
-    cases: np.ndarray
-    level: float
-    sizes: tuple[int, ...]
-    look: int = 0
-    answer: Resolution = "open"
-    p: float | None = None  # at the last look made
-    drop: float = 0.0  # on all samples drawn; for a case, that of its category
-    measuring: bool = False  # the case is proven, and its category's drop is being measured
+LARGE_DROP = 0.25  # A drop of this size is tested on the application's own requests, whatever probes say,
+LARGE_DROP_P = 1 / 32  # if so many more cases fell than rose that the sign test gives this p.
 
 
 class Looks:
     """Runs every test of one comparison. `questions` holds those that got as far as being asked."""
 
-    def __init__(self, comparison: Comparison, draw: DrawRows | None) -> None:
-        self.comparison, self.draw = comparison, draw
+    def __init__(self, comparison: Comparison, draw: DrawRows | None, draw_probes: DrawProbes | None = None) -> None:
+        self.comparison, self.draw, self.draw_probes = comparison, draw, draw_probes
         self.plan = comparison.plan(draw is not None)
         self.have = np.full(len(comparison.category), self.plan.samples)
         self.extra = 0
+        self.probing = Probing(comparison, self.plan, comparison.probed() & bool(draw_probes and self.plan.cap))
         self.questions = [
-            question for measure in range(len(comparison.measures)) for question in self._ask(measure)
+            question
+            for measure in range(len(comparison.measures))
+            for question in (*self._ask(measure), *self.probing.ask(measure))
         ]
 
     @property
@@ -59,22 +46,49 @@ class Looks:
 
     def settle(self, already_blocked: bool = False) -> None:
         self._look(self._open())
+        if not (already_blocked or self.blocked):
+            self._probe()
         if already_blocked or self.blocked:
             # The run is blocked anyway, so draw nothing and test the other drops once, at their full level.
             for question in self._open():
                 question.sizes, question.look, question.measuring = question.sizes[:1], 0, False
             self.draw = None
             self._look(self._open())
+            for question in self._open(of_probes=True):
+                question.sizes = question.sizes[: question.look + 1]
+                self.probing.look(question, self.probing.have.copy())
+                question.answer = "proven" if question.answer == "proven" else "cleared"
         while self.draw and (waiting := self._open()):
             self._look(self._draw_for(self.draw, waiting))
 
-    def _open(self) -> list[DropQuestion]:
+    def _probe(self) -> None:
+        """Draw probes round by round, until each question that is asked of them is settled or one blocks."""
+        while self.draw_probes and (waiting := self._open(of_probes=True)):
+            have = self.probing.have
+            want = have.copy()
+            for question in waiting:
+                more = want.copy()
+                self.probing.look(question, more)
+                if question.answer != "proven" and self.probing.unanswered(question):
+                    question.answer = "cut_short"
+                elif self.extra + (more - have).sum() > self.plan.cap:
+                    question.answer = "capped"
+                else:
+                    want = more
+            if self.blocked or not (want > have).any():
+                return
+            self.extra += int((want - have).sum())
+            if not self.probing.draw(self.draw_probes, want):
+                for question in self._open(of_probes=True):
+                    question.answer = "cut_short"
+
+    def _open(self, of_probes: bool = False) -> list[DropQuestion]:
         named = {(q.measure, q.category) for q in self.questions if q.answer in BLOCKING}
         for question in self.questions:
             moot = question.scope != "relapse" and (question.measure, question.category) in named
             if moot and question.answer == "open":
                 question.answer = "cleared"
-        return [question for question in self.questions if question.answer == "open"]
+        return [q for q in self.questions if q.answer == "open" and q.of_probes == of_probes]
 
     def _tallies(self, measure: int, size: float) -> list[CaseTallies]:
         """A tally of the scored samples and, if some are unscored, a second that counts those as failures."""
@@ -85,18 +99,23 @@ class Looks:
         comparison, plan = self.comparison, self.plan
         kind, category = comparison.measures[measure].kind, comparison.category
         views, limit = self._tallies(measure, 0), comparison.allowed + ROUNDING
+        # What probes can speak for is left to them, unless it is large.
+        probed, own = self.probing.probed, views[0]
+        views = [view._replace(drop=view.drop - np.nan_to_num(own.drop) * probed) for view in views]
         drops = np.fmax.reduce([comparison.by_category(view, view.drop) for view in views])
         everything = np.arange(len(category))
 
-        if (level := plan.level(kind, "overall")) and any(comparison.drop(v, everything)[1] for v in views):
+        past = any(comparison.drop(view, everything)[1] for view in views)
+        if (level := plan.level(kind, "overall", probed.any())) and (past or self._is_large(own, everything)):
             yield DropQuestion(measure, "overall", None, everything, level, plan.sizes(len(everything)))
-        level = plan.level(kind, "category")
-        for index in np.flatnonzero(drops > limit).tolist():
+        for index in np.flatnonzero((drops > limit) | (comparison.by_category(own, own.drop) > limit)).tolist():
             cases = comparison.members[index]
-            yield DropQuestion(measure, "category", index, cases, level, plan.sizes(len(cases)))
+            if drops[index] > limit[index] or self._is_large(own, cases):
+                level = plan.level(kind, "category", probed[cases].any())
+                yield DropQuestion(measure, "category", index, cases, level, plan.sizes(len(cases)))
 
         sizes = plan.sizes(1, CASE_SIZES)
-        case_drops = np.where(comparison.open_bug, 0, np.fmax.reduce([view.drop for view in views]))
+        case_drops = np.where(comparison.open_bug | probed, 0, np.fmax.reduce([view.drop for view in views]))
         if (level := plan.level(kind, "case")) and not comparison.gate.strict:
             # Luck in the other cases may hide for now a drop that this one alone would take past the limit.
             alone = case_drops / np.bincount(category)[category] > limit[category]
@@ -111,6 +130,17 @@ class Looks:
                 yield DropQuestion(
                     measure, "relapse", int(category[case]), cases, plan.allowance("relapse"), sizes
                 )
+
+    def _is_large(self, tally: CaseTallies, cases: np.ndarray) -> bool:
+        """Whether a drop is too large, or too one-sided, to be put down to fragile cases."""
+        drop, past = self.comparison.drop(tally, cases)
+        if not past:
+            return False
+        drops = tally.drop[self.comparison.gated(tally, cases)]
+        fell = (drops[np.abs(drops) > ROUNDING] > 0).astype(int)
+        p = count_p(Counts(fell, np.ones_like(fell), 1 - fell, np.ones_like(fell)))
+        enough = LARGE_DROP_P if drop >= LARGE_DROP - ROUNDING else self.plan.level("outcome", "category") / 4
+        return p <= enough * (1 + ROUNDING) or (drop >= 2 * LARGE_DROP and fell.sum() >= 3)
 
     def _look(self, questions: list[DropQuestion]) -> None:
         named = set()

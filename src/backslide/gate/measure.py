@@ -1,6 +1,6 @@
 """One thing that is compared (the outcome, a check or a score), and its tally case by case."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,6 +10,9 @@ from backslide.gate.exact import Counts
 MeasureKind = Literal["outcome", "check", "score"]
 
 UNSCORED = -1.0  # the value of a sample that should have had one
+BASELINE_PROBES, MOST_PROBES = 10, 20  # a case
+FEWEST_PROBES = 5  # A case with fewer scored probes in the baseline is taken to have none.
+FIRM = 0.9  # A firm case passes at least this share of its probes.
 SAME = 2e-3  # scores this close are equal: a baseline stores them rounded
 
 
@@ -25,6 +28,10 @@ class SampleRows(NamedTuple):
     def fresh(cls, case: np.ndarray, value: np.ndarray) -> "SampleRows":
         """First-phase samples, none of them a replay."""
         return cls(case, value, np.zeros(len(case), int), np.full(len(case), -1))
+
+    @classmethod
+    def none(cls) -> "SampleRows":
+        return cls.fresh(np.zeros(0, int), np.zeros(0))
 
     def where(self, keep: np.ndarray) -> "SampleRows":
         return SampleRows(*(column[keep] for column in self))
@@ -51,10 +58,21 @@ class Measure:
     name: str | None
     old: SampleRows
     new: SampleRows
+    old_probes: SampleRows = field(default_factory=SampleRows.none)  # `needs` is a probe's number, from 1
+    new_probes: SampleRows = field(default_factory=SampleRows.none)
 
     @property
     def has_unscored(self) -> bool:
         return bool((self.new.value == UNSCORED).any())
+
+    def probe_counts(self, cases: int, size: int) -> Counts:
+        """What the exact test sees of each side's first `size` probes of each case."""
+        old, new = (
+            side.where((side.needs <= size) & (side.value != UNSCORED))
+            for side in (self.old_probes, self.new_probes)
+        )
+        count = split_counts if self.kind == "score" and len(new.case) else plain_counts
+        return count(old.case, old.value, new.case, new.value, cases)
 
     def tally(self, cases: int, size: float, worst: bool = False) -> CaseTallies:
         """On the first `size` samples of each case. `worst` takes unscored samples for failures."""

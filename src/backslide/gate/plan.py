@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
 
+from backslide.gate.measure import BASELINE_PROBES
 from backslide.gate.settings import Gate
 
 PAIRWISE_SHARE = 0.2  # of alpha, for all pairwise judges' sign tests, if there are any
@@ -12,6 +13,10 @@ FAMILY_WEIGHTS = {"outcome": 1.0, "check": 0.2, "score": 0.15, "relapse": 0.1, "
 OVERALL_SHARE, CASE_SHARE = 0.1, 0.15  # of a measure's allowance; its categories have the rest
 FIRST_LOOK_SHARE, MIDDLE_LOOK_SHARE = 0.1, 0.03  # of a test's level; its last look has the rest
 
+PROBE_SHARE = 0.5  # of a group's level, for each of its two tests where it has probes
+ODDS_PRICE = 0.25  # The odds needed to block on probes are this, over the group's share of alpha.
+
+PROBE_SIZES = (2, 5, BASELINE_PROBES)
 GROUP_SIZES = (3, 5, 8, 15, 30)
 CASE_SIZES = (*GROUP_SIZES, 60)
 MEASURING_SIZE = 15  # samples a case on which a category's drop is judged, once a case in it is proven
@@ -43,7 +48,7 @@ class Plan:
         total = sum(weight for kind, weight in FAMILY_WEIGHTS.items() if self.families[kind])
         return self.alpha * FAMILY_WEIGHTS[family] / total / self.families[family]
 
-    def level(self, family: str, scope: str) -> float:
+    def level(self, family: str, scope: str, probed: bool = False) -> float:
         """The level of one overall, category or case test. It is 0 for a test that is not made."""
         allowance = self.allowance(family)
         overall = allowance * OVERALL_SHARE if self.categories > 1 else 0.0
@@ -51,7 +56,16 @@ class Plan:
         if comb(self.baseline_samples + self.sizes(1, CASE_SIZES)[-1], self.baseline_samples) < 1 / case:
             case = 0.0
         category = (allowance - overall - case * self.cases) / self.categories
-        return {"overall": overall, "category": category, "case": case}[scope]
+        return {"overall": overall, "category": category, "case": case}[scope] * (PROBE_SHARE if probed else 1)
+
+    def odds_needed(self, family: str, scope: str) -> float:
+        """How much better harm must explain a category's probes, or the whole suite's, than a harmless edit."""
+        share = OVERALL_SHARE if scope == "overall" else 1 / self.categories
+        return ODDS_PRICE / (self.allowance(family) * share)
+
+    def probe_sizes(self, cases: int) -> tuple[int, ...]:
+        """Probes a case at each look of one test. The first look has none."""
+        return (0, *(size for size in PROBE_SIZES if size * cases <= 0.75 * self.cap))
 
     def sizes(self, cases: int, ladder: Sequence[int] = GROUP_SIZES) -> tuple[int, ...]:
         """Samples a case at each look of one test, which may plan on three quarters of the cap."""
