@@ -7,7 +7,9 @@ with rates as (
         favg(baseline_rate) as baseline_mean,
         favg(pass_rate) as paired_rate,
         count(*) filter (pass_rate < baseline_rate) as worse,
-        count(*) filter (pass_rate > baseline_rate) as better
+        count(*) filter (pass_rate > baseline_rate) as better,
+        favg(baseline_rate) filter (not open_bug) as gated_baseline_rate,
+        favg(pass_rate) filter (not open_bug) as gated_rate
     from raw.pairs
     where compared
     group by grouping sets ((run_id, baseline_run_id, category), (run_id, baseline_run_id))
@@ -16,7 +18,8 @@ select
     rates.run_id, rates.baseline_run_id, rates.category, paired_cases,
     baseline_mean as baseline_rate, paired_rate, worse, better,
     p_value, status, coalesce(status = 'regressed', false) as regressed, deciding_drop, deciding_p,
-    paired_rate - baseline_mean as change
+    paired_rate - baseline_mean as change,
+    gated_baseline_rate, gated_rate
 from rates
 left join findings
     on rates.run_id = findings.run_id

@@ -1,5 +1,5 @@
 -- One row per run. A run that is still going, or was killed, is 'unfinished'. Times are UTC.
--- An internal run is a baseline's outputs, graded again by a changed judge.
+-- An internal run is a baseline's outputs, graded again by a changed judge, or the probes that `accept` drew.
 create or replace view raw.runs as
 with endings as (
     select run_id, max(ended_at) as ended_at, arg_max(status, ended_at) as status,
@@ -21,7 +21,8 @@ select
     coalesce(verdict, 'inconclusive') as verdict,
     baseline_run_id, started_at, ended_at, message, variant, parent_run_id,
     samples_per_case, is_full, with_holdout, cases_hash, graders_hash, backslide_version,
-    (options::json ->> 'regrade') is not null and not (options::json ->> 'compare')::boolean as internal
+    (options::json ->> 'regrade') is not null and not (options::json ->> 'compare')::boolean
+        or trigger = 'probes' as internal
 from raw.starts
 left join endings using (run_id)
 left join verdicts using (run_id);

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from backslide.baseline.changes import served_in
-from backslide.baseline.pairing import GraderChanges
+from backslide.baseline.graders import GraderChanges
 from backslide.baseline.snapshot import INLINE, Snapshot, snapshot_of
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.report import Report
@@ -24,12 +24,12 @@ def summarize(run: Run) -> Snapshot:
 
 
 def judges_changed(run: Run, snapshot: Snapshot) -> bool:
-    """Whether the baseline was graded by other judges, and by nothing else that has changed."""
+    """Whether the baseline was graded by other judges or versions, and by nothing else that has changed."""
     if run.baseline is None:
         return False
     judges = {bound.grader.name for bound in run.grading.graders if bound.grader.model}
-    edited = GraderChanges.between(run.baseline, snapshot).edited
-    return bool(edited) and {*judges, INLINE}.issuperset(edited)
+    changes = GraderChanges.between(run.baseline, snapshot)
+    return bool(changes.incomparable) and not changes.removed and {*judges, INLINE}.issuperset(changes.edited)
 
 
 def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
@@ -60,7 +60,9 @@ def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
         comparison.known_findings += review.findings
         comparison.judges, comparison.alpha = review.statuses, review.alpha
     second_look = gate.second_look and not (run.source or sampler.stopped or mixed)
-    compared = comparison.decide(sampler.look_again if second_look else None)
+    compared = (
+        comparison.decide(sampler.look_again, sampler.probe) if second_look else comparison.decide(None)
+    )
     run.notes += sampler.meter.notes
     if stopped := mixed or sampler.stopped:
         out_of_budget = not mixed and sampler.meter.out_of_budget and run.options.spending.budget is not None
@@ -74,7 +76,7 @@ def compare(run: Run, snapshot: Snapshot, sampler: Sampler) -> Report:
 def _note_idle_graders(run: Run, snapshot: Snapshot) -> None:
     """Note the graders that gave no grade. The escalation grader gives only signals, so it is excused."""
     samples, used = snapshot.evidence.samples, set(snapshot.evidence.grades["source"].unique())
-    idle = [name for name in snapshot.graders if name not in used]
+    idle = [name for name in snapshot.graders if name not in (*used, INLINE)]
     if used and idle and not (len(idle) == 1 and samples["escalated"].count()):
         run.notes.append(f"These graders applied to no case, so they checked nothing: {listed(idle)}.")
 

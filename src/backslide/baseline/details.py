@@ -16,6 +16,7 @@ class Details:
     alpha: float | None = None  # what pairwise judges left for the other tests, if they took a share
     random_code: bool = False  # The same replies were seen to give different outcomes.
     not_regraded: str = ""  # why a changed judge could not grade the baseline again
+    baseline_checks: dict[str, dict[str, float | None]] = field(default_factory=dict)  # pass_rate, mean_score
 
     @classmethod
     def from_json(cls, text: str) -> Self:

@@ -16,7 +16,7 @@ from backslide.baseline.snapshot import ModelUse, Snapshot
 from backslide.errors import InputError
 from backslide.text.json import to_json
 
-FORMAT = 1
+FORMAT = 2  # Format 1 is the same without probes and wear, and is read as it is.
 _MARK = "backslide_baseline"
 _END = "end_of_baseline"
 _HEADER = {
@@ -45,7 +45,7 @@ class BaselineHeader(TypedDict):
 @dataclass(slots=True)
 class BaselineFile:
     header: BaselineHeader
-    lines: dict[str, Line]
+    lines: dict[str, Line]  # in the order of the file
 
     @staticmethod
     def header_of(snapshot: Snapshot) -> BaselineHeader:
@@ -60,11 +60,14 @@ class BaselineFile:
         return cast(BaselineHeader, header)
 
     def write(self, path: Path) -> None:
+        write_text(path, self.text())
+
+    def text(self) -> str:
         rows = [to_json({_MARK: FORMAT})]
         rows += [to_json({name: value}, canonical=True) for name, value in self.header.items()]
-        for case_id in sorted(self.lines):
-            rows += [b"", to_json(self.lines[case_id])]
-        write_text(path, b"\n".join([*rows, b"", to_json({_END: True}), b""]).decode())
+        for line in self.lines.values():
+            rows += [b"", to_json(line)]
+        return b"\n".join([*rows, b"", to_json({_END: True}), b""]).decode()
 
     @classmethod
     def read(cls, path: Path) -> "BaselineFile":
@@ -88,9 +91,9 @@ class BaselineFile:
                 raise InputError(
                     f"{path}, line {number}: this is not a line of a baseline. {_MEND}"
                 ) from None
-            if fields.get(_MARK, FORMAT) != FORMAT:
+            if fields.get(_MARK, FORMAT) not in (1, FORMAT):
                 raise InputError(
-                    f"{path} has format {fields[_MARK]}, and this Backslide reads {FORMAT}. Upgrade it."
+                    f"{path} has format {fields[_MARK]}, and this Backslide reads up to {FORMAT}. Upgrade it."
                 )
             if "case" in row and lines.setdefault(row["case"], row) is not row:
                 raise InputError(
@@ -99,15 +102,19 @@ class BaselineFile:
         whole = all(isinstance(fields.get(name), kind) for name, kind in _HEADER.items())
         if not (whole and lines and _MARK in fields and _END in fields):
             raise InputError(f"{path} is cut short, or is not a baseline. {_MEND}")
-        return cls(cast(BaselineHeader, {name: fields.get(name) for name in _HEADER}), lines)
+        header = {
+            name: fields.get(name) for name in (*_HEADER, "reason") if name in _HEADER or name in fields
+        }
+        return cls(cast(BaselineHeader, header), lines)
 
     def snapshot(self, path: Path) -> Snapshot:
         """`path` is where the file was read from, for the error."""
+        header: dict[str, Any] = {name: value for name, value in self.header.items() if name != "reason"}
         try:
-            cases, evidence = frames_of(self.lines.values(), self.header["run_id"])
+            cases, evidence, probes = frames_of(self.lines.values(), self.header["run_id"])
         except (TypeError, pl.exceptions.PolarsError) as error:
             raise InputError(f"{path} holds a figure of the wrong type. {_MEND}") from error
-        return Snapshot(**cast(dict[str, Any], self.header), cases=cases, evidence=evidence)
+        return Snapshot(**header, cases=cases, evidence=evidence, probes=probes)
 
 
 def read_snapshot(path: Path) -> Snapshot:

@@ -6,9 +6,21 @@ from typing import Any, Required, TypedDict
 import polars as pl
 
 from backslide.baseline.snapshot import Snapshot, hidden_id
-from backslide.gate.evidence import Evidence
+from backslide.calls.probes import PROBES_VERSION
+from backslide.gate.evidence import PASSED, Evidence
+from backslide.gate.measure import BASELINE_PROBES, FEWEST_PROBES
 from backslide.grade import SIGNALS
 from backslide.states import Outcome
+
+
+class ProbeLine(TypedDict, total=False):
+    """A case's probes, written like its samples. A probe that is missing or unscored is a U."""
+
+    version: Required[int]  # Probes of another version are not comparable, and are ignored.
+    outcomes: Required[str]
+    checks: Required[dict[str, str]]
+    parts: dict[str, dict[str, str]]
+    scores: dict[str, list[float | None]]
 
 
 class Line(TypedDict, total=False):
@@ -28,6 +40,8 @@ class Line(TypedDict, total=False):
     latency_ms: list[float | None]
     run_id: str  # where it differs from the header's
     reason: str
+    probes: ProbeLine
+    worn: float  # see wear.py
     # Each of SIGNALS may be a key too.
 
 
@@ -44,11 +58,10 @@ _FLAGS = {"Y": True, "N": False, "-": None}
 _FIGURES = {"replies": pl.String(), "cost_usd": pl.Float64(), "latency_ms": pl.Float64()}
 
 
-def lines_of(snapshot: Snapshot) -> dict[str, Line]:
+def lines_of(snapshot: Snapshot, probes: Evidence | None = None) -> dict[str, Line]:
     """Each case's line, keyed by the id that the file shows."""
     letters = {outcome: letter for letter, outcome in OUTCOMES.items()}
     flag_letters = {flag: letter for letter, flag in _FLAGS.items()}
-    check_letters = {passed: letter for letter, passed in _CHECKS.items()}
     by_case = snapshot.evidence.samples.sort("sample").group_by("case_id").agg(pl.exclude("sample"))
     lines: dict[str, Any] = {}
     for case in snapshot.cases.join(by_case, on="case_id").iter_rows(named=True):
@@ -63,8 +76,25 @@ def lines_of(snapshot: Snapshot) -> dict[str, Line]:
         for name in (*SIGNALS, *_FIGURES):
             if (values := case[name]).count(None) < len(values):
                 line[name] = "".join([flag_letters[flag] for flag in values]) if name in SIGNALS else values
-    grades = snapshot.evidence.grades.sort("source", "grader")
-    for case_id, sample, check, source, passed, score in grades.iter_rows():
+    _add_grades(lines, snapshot.evidence.grades)
+    if probes:
+        scored = probes.samples.filter(PASSED.is_not_null()).filter(pl.len().over("case_id") >= FEWEST_PROBES)
+        drawn: dict[str, Any] = {}
+        for case_id, numbers, outcomes in scored.group_by("case_id").agg("sample", "outcome").rows():
+            by_number = dict(zip(numbers, outcomes, strict=True))
+            marks = "".join(letters[by_number.get(n, Outcome.UNGRADED)] for n in range(BASELINE_PROBES))
+            drawn[case_id] = lines[case_id]["probes"] = {
+                "version": PROBES_VERSION,
+                "outcomes": marks,
+                "checks": {},
+            }
+        _add_grades(drawn, probes.grades.join(scored, on=["case_id", "sample"], how="semi"))
+    return {line["case"]: line for line in lines.values()}
+
+
+def _add_grades(lines: dict[str, Any], grades: pl.DataFrame) -> None:
+    check_letters = {passed: letter for letter, passed in _CHECKS.items()}
+    for case_id, sample, check, source, passed, score in grades.sort("source", "grader").iter_rows():
         line = lines[case_id]
         size = len(line["outcomes"])
         checks = line["checks"] if source == check else line.setdefault("parts", {}).setdefault(source, {})
@@ -72,11 +102,13 @@ def lines_of(snapshot: Snapshot) -> dict[str, Line]:
         checks[check] = marks[:sample] + check_letters[passed] + marks[sample + 1 :]
         if score is not None:
             line.setdefault("scores", {}).setdefault(check, [None] * size)[sample] = score
-    return {line["case"]: line for line in lines.values()}
 
 
-def check_line(line: Mapping[str, Any]) -> None:
-    """Raises ValueError, KeyError or TypeError if the line is not one that `lines_of` could have made."""
+def check_line(line: dict[str, Any]) -> None:
+    """Raises ValueError, KeyError or TypeError if the line is not one that `lines_of` could have made.
+
+    Probes of another version are taken out of it.
+    """
     size = len(line["outcomes"])
     marks = [text for _, _, text in _checks(line)]
     sized = [
@@ -93,9 +125,14 @@ def check_line(line: Mapping[str, Any]) -> None:
         or any(len(values) != size for values in sized)
     ):
         raise ValueError(line["case"])
+    if "probes" in line:
+        check_line({name: line[name] for name in ("case", "category", "hash")} | line["probes"])
+        if line["probes"]["version"] != PROBES_VERSION:
+            del line["probes"]
 
 
-def frames_of(stored: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Evidence]:
+def frames_of(stored: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Evidence, Evidence | None]:
+    """The cases, their samples, and their probes if they have any."""
     lines: Sequence[Mapping[str, Any]] = list(stored)
     cases = pl.DataFrame(
         {
@@ -110,9 +147,14 @@ def frames_of(stored: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Eviden
             },
             "holdout": pl.Series([line.get("holdout", False) for line in lines], dtype=pl.Boolean),
             "run_id": pl.Series([line.get("run_id", run_id) for line in lines], dtype=pl.String),
+            "worn": pl.Series([line.get("worn", 0.0) for line in lines], dtype=pl.Float64),
         }
     ).with_columns(must_pass=False, bug=False, selected=True)
+    probes = [{"case": line["case"], **line["probes"]} for line in lines if "probes" in line]
+    return cases, _evidence(lines), _evidence(probes) if probes else None
 
+
+def _evidence(lines: Sequence[Mapping[str, Any]]) -> Evidence:
     def per_sample(name: str) -> list[Any]:
         return [value for line in lines for value in line.get(name) or [None] * len(line["outcomes"])]
 
@@ -137,7 +179,7 @@ def frames_of(stored: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Eviden
         if mark != "-"
     ]
     schema = {"case_id": str, "sample": int, "grader": str, "source": str, "passed": bool, "score": float}
-    return cases, Evidence(samples, pl.DataFrame(rows, schema=schema, orient="row"))
+    return Evidence(samples, pl.DataFrame(rows, schema=schema, orient="row"))
 
 
 def _checks(line: Mapping[str, Any]) -> list[tuple[str, str, str]]:

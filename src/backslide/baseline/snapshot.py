@@ -28,7 +28,8 @@ class ModelUse(TypedDict):
 class Snapshot:
     """`cases` has case_id, category, case_hash, holdout, must_pass, bug, selected, run_id and calls.
 
-    `calls` has short hashes of the prompt, tools, parameters and reply of the first sample's first six calls.
+    `calls` has short hashes of the prompt, tools, parameters and reply of every call of each sample that sent
+    other requests than those before it, until 100 calls are listed.
     """
 
     run_id: str
@@ -40,6 +41,7 @@ class Snapshot:
     files: dict[str, str]  # path: hash
     cases: pl.DataFrame
     evidence: Evidence
+    probes: Evidence | None = None  # Only a baseline file has them.
 
     def judge_versions(self, grader: str) -> list[str]:
         judged = [row for row in self.models if row["role"] == "judge"]
@@ -50,7 +52,7 @@ class Snapshot:
 
     def judge_fingerprint(self, grader: str) -> str:
         """A hash of a grader's code and settings, and of the model versions that judged for it."""
-        return fingerprint([self.graders[grader], self.judge_versions(grader)])
+        return fingerprint([self.graders[grader].partition(".")[0], self.judge_versions(grader)])
 
 
 def hidden_id(case_id: str) -> str:
@@ -100,18 +102,33 @@ def evidence_of(views: Views, run_id: str, phase: Phase = Phase.FIRST) -> Eviden
     return Evidence(samples, grades)
 
 
+def probes_of(views: Views, run_id: str) -> Evidence:
+    """The probes that a run drew, less those that changed no request."""
+    drawn = evidence_of(views, run_id, Phase.PROBE)
+    which = f"run_id = {quote(run_id)} and phase = 'probe' and probe is not null"
+    held = views.frame(f"select case_id, sample from raw.results where {which}")
+    return Evidence(
+        drawn.samples.join(held, held.columns, "semi"), drawn.grades.join(held, held.columns, "semi")
+    )
+
+
 def _call_hashes(views: Views, run_id: str) -> pl.DataFrame:
     return views.frame(f"""
-        select case_id, string_agg(
-            concat_ws('.', prompt_hash[:8], coalesce(tools_hash[:6], ''), coalesce(params_hash[:6], ''),
-                coalesce(recording[:6], '')),
-            ' ' order by position
-        ) as calls
-        from (
+        with sent as (
+            select case_id, sample, count(*) as size,
+                string_agg(concat(prompt_hash, tools_hash, params_hash), ' ' order by position) as requests,
+                string_agg(
+                    concat_ws('.', prompt_hash[:8], coalesce(tools_hash[:6], ''), coalesce(params_hash[:6], ''),
+                        coalesce(recording[:6], '')),
+                    ' ' order by position
+                ) as hashes
             from raw.calls
-            where run_id = {quote(run_id)} and sample = 0 and phase = 'first' and role = 'task'
+            where run_id = {quote(run_id)} and phase = 'first' and role = 'task'
                 and prompt_hash is not null and error is null
-            qualify row_number() over (partition by case_id order by position) <= 6
+            group by case_id, sample
+            qualify sample = min(sample) over (partition by case_id, requests)
         )
+        select case_id, string_agg(hashes, ' | ' order by sample) as calls
+        from (from sent qualify sum(size) over (partition by case_id order by sample) - size < 100)
         group by case_id
     """)

@@ -1,11 +1,14 @@
 """`backslide accept`."""
 
 import os
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from backslide.cli.output import Direct, Json, Names, StoreDir, SuiteFile, emit, say
 from backslide.cli.run import run_with_progress
 from backslide.errors import InputError
-from backslide.options import UNGATED, Execution, Mode, Options
+from backslide.options import UNGATED, Execution, Host, Mode, Options, Spending
 from backslide.text.phrases import plural
 
 
@@ -16,7 +19,11 @@ def accept(
     *,
     samples: int | None = None,
     case: Names = (),
+    moved: bool = False,
     reason: str | None = None,
+    probes: Annotated[bool, Parameter(negative="--no-probes")] = True,
+    budget: float | None = None,
+    dry_run: bool = False,
     direct: Direct = False,
     json: Json = False,
     store: StoreDir = None,
@@ -31,37 +38,60 @@ def accept(
         Deepen the baseline to this many samples a case, drawing only the missing ones.
     case
         Approve the change in this case alone. May be repeated.
+    moved
+        Approve only the cases whose pass rate changed, for better or worse.
     reason
         Why the change is intended. It is kept in the file.
+    probes
+        Draw each case 10 times under harmless variations, so that the gate can let harmless edits through.
+    budget
+        The most to spend on further samples and probes, in US dollars.
+    dry_run
+        Show what would change and what probes would cost. Nothing is drawn or written.
     """
     from backslide.commands import accept as baselines
+    from backslide.reports.progress import progress
     from backslide.store.runs import open_store
     from backslide.suite_file import load_suite
 
     loaded, opened = load_suite(suite), open_store(store)
     chosen = baselines.run_to_accept(loaded, opened, run, case)
-    run_id = chosen.run_id
+    run_id, execution, spending = chosen.run_id, Execution(store, direct), Spending(budget=budget)
     if samples is not None and samples != chosen.samples_per_case:
-        execution, selection = Execution(store, direct), chosen.options.selection
+        if dry_run:
+            raise InputError("--samples draws samples, and --dry-run draws none. Give one of them.")
+        selection = chosen.options.selection
         options = Options(
-            Mode.EXTEND, run_id, samples, selection=selection, execution=execution, gating=UNGATED
+            Mode.EXTEND,
+            run_id,
+            samples,
+            selection=selection,
+            execution=execution,
+            spending=spending,
+            gating=UNGATED,
         )
         deeper = run_with_progress(loaded, options)
         if deeper.status != "complete":
             raise InputError(f"{deeper.summary.findings[0].message} The baseline is unchanged.")
-        run_id = deeper.run_id
-    if case:
-        result = baselines.accept_cases(loaded, opened, run_id, case, reason)
-    else:
-        result = baselines.accept(loaded, opened, run_id, reason=reason, shrink=samples is not None)
-    if chosen.verdict == "regression" and not case:
+        run_id, spending = deeper.run_id, spending.after(deeper.billed_usd)
+    approval = baselines.Approval(case, moved, reason, shrink=samples is not None)
+    with progress() as update:
+        probing = baselines.ProbeSettings(execution, spending, Host(progress=update), None if json else say)
+        result = baselines.accept(
+            loaded, opened, run_id, approval, probing=probing if probes else None, dry_run=dry_run
+        )
+    if chosen.verdict == "regression" and not approval.partial:
         result.notes.append("That run was blocked as a regression, so this lowers the baseline.")
     if json:
         emit(result)
         return
-    say(
-        f"Accepted {plural(result.cases, 'case')} x {plural(result.samples, 'sample')} from run {result.run_id}."
-    )
+    size = f"{plural(result.cases, 'case')} x {plural(result.samples, 'sample')}"
+    say(f"{'Would accept' if dry_run else 'Accepted'} {size} from run {result.run_id}.")
     for note in result.notes:
         say(f"  {note}")
-    say(f"Commit {os.path.relpath(result.file)}: it is all that CI needs for a verdict.")
+    if not dry_run:
+        say(f"Commit {os.path.relpath(result.file)}: it is all that CI needs for a verdict.")
+    elif not approval.partial:
+        for change in result.changes:
+            if change.before != change.after:
+                say(f"  {change.case}: {change.before or 'none'} -> {change.after or 'none'}")

@@ -7,9 +7,10 @@ import numpy as np
 from backslide.gate.comparison import ALL, ROUNDING
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.gate.exact import count_p, weighted_p
+from backslide.gate.flips import flips_in_words
 from backslide.gate.looks import Looks
 from backslide.gate.questions import BLOCKING, DropQuestion
-from backslide.text.format import fine_percent, points
+from backslide.text.format import fine_percent, p_value, points
 from backslide.text.phrases import plural
 
 _WHY = {
@@ -24,7 +25,11 @@ _WHY = {
 def describe(looks: Looks, case_ids: Sequence[str]) -> Iterator[Finding]:
     """The pass rate gets a finding overall and in each category. Checks, scores and cases get one if notable."""
     comparison = looks.comparison
-    asked = {(q.measure, q.category): q for q in looks.questions if q.scope in ("overall", "category")}
+    # A group may have been asked about twice, with and without probes. The gravest answer is told.
+    by_gravity = sorted(
+        looks.questions, key=lambda q: (q.answer in BLOCKING, q.answer != "cleared", q.of_probes)
+    )
+    asked = {(q.measure, q.category): q for q in by_gravity if q.scope in ("overall", "category")}
     groups = [(None, np.arange(len(comparison.category))), *enumerate(comparison.members)]
     outcome_status: dict[int | None, FindingStatus] = {}
     for measure in range(len(comparison.measures)):
@@ -87,15 +92,25 @@ def _group(
             question.p,
         )
         finding.message = f"{subject} dropped {points(question.drop)}{_blocked(question)}"
+        finding.message += flips_in_words(looks.probing, index, cases) if question.of_probes else ""
     elif question and question.answer != "cleared" and not looks.blocked:
         finding.status, finding.message = FindingStatus.UNDECIDED, f"{change}. {_WHY[question.answer]}"
+        finding.deciding_drop = drop if drop > 0 else None
     elif past and question:
         finding.status = FindingStatus.WATCH
-        later = f" With more samples, the drop is {points(max(drop, 0))}." if abs(drop - first) > 5e-4 else ""
-        finding.message = f"{subject} dropped {points(first)}, which noise could explain.{later}"
+        finding.deciding_drop = drop = max(drop, 0)
+        cause = "a harmless edit" if question.of_probes else "noise"
+        finding.message = (
+            f"{subject} dropped {points(drop)}, which {cause} could explain."
+            if drop > ROUNDING
+            else f"{subject} dropped on the first samples, but not on more."
+        )
+        finding.message += flips_in_words(looks.probing, index, cases) if question.of_probes else ""
     elif gained and (level := looks.plan.level(measure.kind, scope)):
         gain, past = comparison.drop(tally._replace(drop=-tally.drop), cases)
         replayed = tally.better_replays[cases].sum() > 1 and not tally.worse_replays.any()
+        if looks.probing.probed[cases].any() and not replayed:
+            past = looks.is_large(tally._replace(drop=-tally.drop), cases)  # Fragile cases flip upwards too.
         if past and (replayed or weighted_p(tally.counts.of(cases).mirrored()).p <= level):
             better = plural(int((tally.drop[cases] < -ROUNDING).sum()), "case")
             finding.status = FindingStatus.IMPROVED
@@ -144,7 +159,9 @@ def _blocked(question: DropQuestion) -> str:
     samples = f", on {question.sizes[question.look]} samples" if question.look else ""
     if samples and question.scope in ("overall", "category"):
         samples += " a case"
-    p = f"p = {question.p:.2g}" if question.p else "p < 1e-300"
+    p = f"p = {p_value(question.p)}" if question.p else "p < 1e-300"
+    if question.of_probes:
+        return f", more than noise or a harmless edit explains ({p})."
     return f", more than noise explains ({p}{samples})."
 
 

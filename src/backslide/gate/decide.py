@@ -6,7 +6,7 @@ import polars as pl
 
 from backslide.gate.answers import describe, roll_up
 from backslide.gate.decision import Decision, Finding, FindingKind, FindingStatus
-from backslide.gate.evidence import Draw, Evidence
+from backslide.gate.evidence import Draw, Evidence, Probes
 from backslide.gate.floors import check_floors
 from backslide.gate.limits import check_limits
 from backslide.gate.looks import Looks
@@ -16,12 +16,17 @@ from backslide.gate.settings import Gate
 
 
 def decide(
-    cases: pl.DataFrame, run: Evidence, baseline: Evidence | None, gate: Gate, draw: Draw | None
+    cases: pl.DataFrame,
+    run: Evidence,
+    baseline: Evidence | None,
+    gate: Gate,
+    draw: Draw | None,
+    probes: Probes | None = None,
 ) -> Decision:
     """The same samples always give the same decision and ask for the same draws, in any row order.
 
     `cases` has case_id, category, must_pass, bug and paired. Without `draw`, the samples are tested as
-    they are.
+    they are. Without `probes`, any drop that noise cannot explain blocks, even one from a harmless edit.
     """
     if baseline is None or not len(baseline.samples) or not len(run.samples) or not cases["paired"].any():
         floors = check_floors(cases.filter(~pl.col("bug")), run, None, gate)
@@ -29,15 +34,16 @@ def decide(
             [Finding(FindingKind.OVERALL, FindingStatus.OK), *floors], _once_accepted(cases, run, gate)
         )
 
-    pairs = Pairs(cases, run, baseline, gate)
+    pairs = Pairs(cases, run, baseline, gate, probes.baseline if probes else None)
     fixed = pairs.cases["case_id"].filter(pairs.comparison.bug & ~pairs.comparison.open_bug)
     gated = cases.filter(~pl.col("bug") | pl.col("case_id").is_in(fixed.implode()))
-    looks = Looks(pairs.comparison, partial(pairs.draw, draw) if draw else None)
+    draw_probes = partial(pairs.draw_probes, probes.draw) if probes and probes.draw else None
+    looks = Looks(pairs.comparison, partial(pairs.draw, draw) if draw else None, draw_probes)
     others = [*check_floors(gated, run, baseline, gate), *check_limits(pairs, looks.plan)]
     looks.settle(already_blocked=any(finding.status == FindingStatus.REGRESSED for finding in others))
     findings = [*describe(looks, pairs.cases["case_id"].to_list()), *others]
     roll_up(findings)
-    return Decision(findings, sentence(pairs.comparison, looks.plan))
+    return Decision(findings, sentence(pairs.comparison, looks.plan, probed=bool(looks.probing.probed.any())))
 
 
 def _once_accepted(cases: pl.DataFrame, run: Evidence, gate: Gate) -> str | None:

@@ -24,6 +24,7 @@ class FindingKind(StrEnum):
     JUDGE = auto()  # a judge cannot be relied on
     PAIRWISE = auto()
     BASELINE = auto()  # there is none
+    WEAR = auto()  # what a series of accepted edits has cost
     UNFINISHED = auto()
 
 

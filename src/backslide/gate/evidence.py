@@ -43,3 +43,11 @@ class Evidence:
 
 #: Given the sample numbers wanted of each case, draws them. It returns fewer when cut short.
 Draw = Callable[[Mapping[str, range]], Evidence]
+
+
+@dataclass(frozen=True, slots=True)
+class Probes:
+    """Samples drawn under harmless variations of the requests. Their `sample` is the variation's number."""
+
+    baseline: Evidence
+    draw: Draw | None  # the run's

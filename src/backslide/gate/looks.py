@@ -11,9 +11,9 @@ import numpy as np
 from backslide.gate.comparison import ALL, ROUNDING, Comparison
 from backslide.gate.exact import Counts, case_p, count_p, weighted_p
 from backslide.gate.measure import UNSCORED, CaseTallies, SampleRows
+from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, look_share
 from backslide.gate.probing import DrawProbes, Probing
 from backslide.gate.questions import BLOCKING, DropQuestion, Resolution
-from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, look_share
 
 #: Given how many samples each case has and should have, returns the new ones of each measure.
 DrawRows = Callable[[np.ndarray, np.ndarray], list[SampleRows]]
@@ -28,12 +28,16 @@ LARGE_DROP_P = 1 / 32  # if so many more cases fell than rose that the sign test
 class Looks:
     """Runs every test of one comparison. `questions` holds those that got as far as being asked."""
 
-    def __init__(self, comparison: Comparison, draw: DrawRows | None, draw_probes: DrawProbes | None = None) -> None:
+    def __init__(
+        self, comparison: Comparison, draw: DrawRows | None, draw_probes: DrawProbes | None = None
+    ) -> None:
         self.comparison, self.draw, self.draw_probes = comparison, draw, draw_probes
         self.plan = comparison.plan(draw is not None)
         self.have = np.full(len(comparison.category), self.plan.samples)
         self.extra = 0
-        self.probing = Probing(comparison, self.plan, comparison.probed() & bool(draw_probes and self.plan.cap))
+        self.probing = Probing(
+            comparison, self.plan, comparison.probed() & bool(draw_probes and self.plan.cap)
+        )
         self.questions = [
             question
             for measure in range(len(comparison.measures))
@@ -106,12 +110,16 @@ class Looks:
         everything = np.arange(len(category))
 
         past = any(comparison.drop(view, everything)[1] for view in views)
-        if (level := plan.level(kind, "overall", probed.any())) and (past or self._is_large(own, everything)):
+        if (level := plan.level(kind, "overall", bool(probed.any()))) and (
+            past or self.is_large(own, everything)
+        ):
             yield DropQuestion(measure, "overall", None, everything, level, plan.sizes(len(everything)))
-        for index in np.flatnonzero((drops > limit) | (comparison.by_category(own, own.drop) > limit)).tolist():
+        for index in np.flatnonzero(
+            (drops > limit) | (comparison.by_category(own, own.drop) > limit)
+        ).tolist():
             cases = comparison.members[index]
-            if drops[index] > limit[index] or self._is_large(own, cases):
-                level = plan.level(kind, "category", probed[cases].any())
+            if drops[index] > limit[index] or self.is_large(own, cases):
+                level = plan.level(kind, "category", bool(probed[cases].any()))
                 yield DropQuestion(measure, "category", index, cases, level, plan.sizes(len(cases)))
 
         sizes = plan.sizes(1, CASE_SIZES)
@@ -131,7 +139,7 @@ class Looks:
                     measure, "relapse", int(category[case]), cases, plan.allowance("relapse"), sizes
                 )
 
-    def _is_large(self, tally: CaseTallies, cases: np.ndarray) -> bool:
+    def is_large(self, tally: CaseTallies, cases: np.ndarray) -> bool:
         """Whether a drop is too large, or too one-sided, to be put down to fragile cases."""
         drop, past = self.comparison.drop(tally, cases)
         if not past:

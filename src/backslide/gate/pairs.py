@@ -4,9 +4,12 @@ import numpy as np
 import polars as pl
 
 from backslide.gate.comparison import Comparison
-from backslide.gate.evidence import PASSED, PROVIDER_ANSWERED, Draw, Evidence
+from backslide.gate.evidence import PASSED, PROVIDER_ANSWERED, Draw, Evidence, outcome_in
 from backslide.gate.measure import UNSCORED, Measure, MeasureKind, SampleRows
 from backslide.gate.settings import Gate
+from backslide.states import Outcome
+
+NO_LOOK = 10**9  # as a sample's `needs`: no look is large enough to test it
 
 _ERRED = pl.col("passed").is_null() & pl.col("score").is_null()
 _VALUES = {
@@ -55,6 +58,18 @@ class Side:
         found = source.select(pl.col("row").cast(pl.Int64), value=_VALUES[kind].cast(pl.Float64)).drop_nulls()
         return found["row"].to_numpy(), found["value"].to_numpy()
 
+    def copies_of(self, first: "Side") -> np.ndarray:
+        """Which samples made no model call, and ended as one of `first` that did.
+
+        Such a sample is taken for a copy from the application's own cache, and so for no independent draw.
+        """
+        if not (self.samples["replies"].has_nulls() and first.samples["replies"].count()):
+            return np.zeros(len(self.samples), bool)
+        called = first.samples.filter(pl.col("replies").is_not_null())
+        silent = self.samples.filter(pl.col("replies").is_null(), outcome_in(Outcome.PASS, Outcome.FAIL))
+        copies = silent.join(called, on=["case", "outcome"], how="semi")["row"]
+        return np.isin(np.arange(len(self.samples)), copies.to_numpy())
+
     def has_score(self, name: str) -> bool:
         """Whether a check has scores other than 1 for a pass and 0 for a failure."""
         grades = self.grades[name]
@@ -65,7 +80,14 @@ class Side:
 class Pairs:
     """The paired cases of a run and its baseline."""
 
-    def __init__(self, cases: pl.DataFrame, run: Evidence, baseline: Evidence, gate: Gate) -> None:
+    def __init__(
+        self,
+        cases: pl.DataFrame,
+        run: Evidence,
+        baseline: Evidence,
+        gate: Gate,
+        probes: Evidence | None = None,
+    ) -> None:
         self.cases = cases.filter("paired").sort("case_id").with_row_index("case")
         self.old = Side(baseline, self.cases)
         self.new = self.old if run is baseline else Side(run, self.cases)
@@ -78,6 +100,10 @@ class Pairs:
             ("score", name) for name in shared if self.old.has_score(name) or self.new.has_score(name)
         ]
         self._old_values = [self.old.values(*measure) for measure in self._measured]
+        if (copies := self.old.copies_of(self.old)).any():
+            self._old_values = [
+                (rows[~copies[rows]], values[~copies[rows]]) for rows, values in self._old_values
+            ]
 
         old_case = self.old.column("case")
         new_rows = self._rows(self.new, np.zeros(len(self.new.samples), int))
@@ -87,6 +113,9 @@ class Pairs:
                 self._measured, self._old_values, new_rows, strict=True
             )
         ]
+        if probes:
+            for measure, rows in zip(measures, self._probe_rows(probes), strict=True):
+                measure.old_probes = rows
         categories = self.cases["category"].cast(pl.String)
         category = categories.rank("dense").cast(pl.Int64).to_numpy() - 1
         names = categories.unique().sort().to_list()
@@ -106,11 +135,25 @@ class Pairs:
         )
         return self._rows(side, side.column("sample") - offset + 1)
 
+    def draw_probes(self, draw: Draw, have: np.ndarray, want: np.ndarray) -> list[SampleRows] | None:
+        """Draw until each case has `want` probes. None if that was cut short."""
+        short = np.flatnonzero(want > have)
+        numbers = map(range, have[short].tolist(), want[short].tolist())
+        drawn = draw(dict(zip(self.cases["case_id"].gather(short), numbers, strict=True)))
+        return self._probe_rows(drawn) if len(drawn.samples) == (want - have).sum() else None
+
+    def _probe_rows(self, probes: Evidence) -> list[SampleRows]:
+        side = Side(probes, self.cases)
+        case, number = side.column("case"), side.column("sample") + 1
+        values = (side.values(*measure) for measure in self._measured)
+        return [SampleRows.fresh(case[rows], value)._replace(needs=number[rows]) for rows, value in values]
+
     def _no_samples(self) -> pl.DataFrame:
         return self.new.samples.drop("row", "case").clear().with_columns(case_id=pl.lit(None, pl.String))
 
     def _rows(self, side: Side, needs: np.ndarray) -> list[SampleRows]:
         case, twin = side.column("case"), self._twins(side)
+        needs = np.where(side.copies_of(self.new), NO_LOOK, needs)
         found = []
         for measure, (old_rows, _) in zip(self._measured, self._old_values, strict=True):
             rows, values = side.values(*measure)

@@ -1,6 +1,6 @@
 """How small a regression a suite can catch, four times in five. An estimate, not a test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import floor, sqrt
 from statistics import NormalDist
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from backslide.gate.comparison import Comparison
 from backslide.gate.exact import Counts, case_p, weighted_p
-from backslide.gate.measure import UNSCORED, plain_counts
+from backslide.gate.measure import BASELINE_PROBES, UNSCORED, plain_counts
 from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, Plan, look_share
 from backslide.text.phrases import plural
 
@@ -53,6 +53,14 @@ def reach(plan: Plan, noise: Noise, cases: int, allowed: float, strict: bool = F
     level = 1.0 if strict else plan.level("outcome", "category") * look_share(len(sizes) - 1, len(sizes))
     broken = _broken(plan, noise, cases, allowed, level)
     return Reach(broken, _spread(plan, noise, cases, allowed, level) if broken else None)
+
+
+def reach_with_probes(plan: Plan, noise: Noise, cases: int, allowed: float) -> Reach:
+    """The same, where probes deepen both sides. One broken case more than is allowed may pass for churn."""
+    deeper = replace(plan, baseline_samples=plan.baseline_samples + BASELINE_PROBES)
+    found = reach(deeper, noise, cases, allowed)
+    broken = found.broken and min(cases, max(found.broken, floor(cases * allowed + 1e-9) + 2))
+    return Reach(broken, found.drop)
 
 
 def _spread(plan: Plan, noise: Noise, cases: int, allowed: float, level: float) -> float | None:
@@ -110,7 +118,8 @@ def categories_to_report(comparison: Comparison) -> list[int]:
     return [typical, int(order[0])] if sizes.min() * 1.5 <= sizes[typical] else [typical]
 
 
-def sentence(comparison: Comparison, plan: Plan) -> str | None:
+def sentence(comparison: Comparison, plan: Plan, probed: bool = False) -> str | None:
+    """Say what the suite can catch. `probed` is whether a drop must also show under probes."""
     noise = Noise.of(comparison)
     if noise is None or not plan.samples:
         return None
@@ -119,7 +128,12 @@ def sentence(comparison: Comparison, plan: Plan) -> str | None:
     parts: list[str] = []
     for category in categories_to_report(comparison):
         cases = len(comparison.members[category])
-        found = reach(plan, noise, cases, comparison.allowed[category], comparison.gate.strict)
+        allowed = comparison.allowed[category]
+        found = (
+            reach_with_probes(plan, noise, cases, allowed)
+            if probed
+            else reach(plan, noise, cases, allowed, comparison.gate.strict)
+        )
         caught = [f"{plural(found.broken, 'case')} breaking outright"] if found.broken else []
         caught += (
             [f"a spread-out drop of about {plural(round(found.drop * 100), 'point')}"] if found.drop else []

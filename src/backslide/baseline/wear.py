@@ -1,0 +1,62 @@
+"""What a series of accepted edits has cost each category. Each edit may stay within `max_drop`, and their sum not.
+
+A line's `worn` is how far its case's pass rate has fallen since the category was at its best.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from backslide.baseline.lines import Line
+from backslide.gate.comparison import ROUNDING
+from backslide.gate.decision import Finding, FindingKind, FindingStatus
+from backslide.gate.settings import Gate
+from backslide.text.format import points
+
+
+def with_wear(old: Mapping[str, Line], new: Mapping[str, Line]) -> dict[str, Line]:
+    """Give the new lines their `worn`. A category that is back at its best has none."""
+    worn: dict[str, float] = {}
+    totals: dict[str, float] = defaultdict(float)
+    for key, line in new.items():
+        if key in old and old[key]["hash"] == line["hash"]:
+            worn[key] = round(old[key].get("worn", 0) + fall(old[key], line, with_probes=True), 3)
+            totals[line["category"]] += worn[key]
+    lines = {key: line.copy() for key, line in new.items()}
+    for key, line in lines.items():
+        if worn.get(key) and totals[line["category"]] > ROUNDING:
+            line["worn"] = worn[key]
+        else:
+            line.pop("worn", None)
+    return lines
+
+
+def fall(old: Line, new: Line, with_probes: bool = False) -> float:
+    """How far a case's pass rate fell. Probes, where both lines have them, keep a lucky wording from counting."""
+    probed = with_probes and "probes" in old and "probes" in new
+    rates = []
+    for line in (old, new):
+        letters = line["outcomes"] + (line["probes"]["outcomes"] if probed else "")
+        if not (scored := sum(map(letters.count, "PFT"))):
+            return 0.0
+        rates.append(letters.count("P") / scored)
+    return rates[0] - rates[1]
+
+
+def worn_down(cases: pl.DataFrame, gate: Gate, drops: Mapping[str | None, float]) -> Iterator[Finding]:
+    """Report the categories whose wear is past `max_drop`, or is half of it and goes past it with a run's `drops`.
+
+    `cases` has each baseline case's category and `worn`.
+    """
+    if "worn" not in cases.columns or not (cases["worn"] != 0).any():
+        return
+    for category, worn in cases.group_by("category").agg(pl.mean("worn")).sort("category").rows():
+        allowed, more = gate.allowed_drop(category) + ROUNDING, drops.get(category, 0.0)
+        if worn > allowed / 2 and worn + more > allowed:
+            message = (
+                f"Accepted edits have worn {category} down by {points(worn)} since its best baseline"
+                f"{', and this run is lower still' if more > ROUNDING else ''}. "
+                "If that is meant, accept a run with --reason."
+            )
+            yield Finding(FindingKind.WEAR, FindingStatus.WATCH, message, category, value=worn)
