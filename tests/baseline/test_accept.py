@@ -212,7 +212,7 @@ def test_compare_gives_the_runs_own_verdict(run, project, cli):
         (lambda text: text.replace('{"case":"b0"', '<<<<<<< HEAD\n{"case":"b0"'), "merge conflict"),
         (lambda text: text.replace('"case":"b1"', '"case":"b0"'), "listed twice"),
         (lambda text: text.replace('"outcomes":"PPP"', '"outcomes":"PXP"'), "line 10"),
-        (lambda text: text.replace('baseline":1', 'baseline":2'), "Upgrade"),
+        (lambda text: text.replace('baseline":2', 'baseline":3'), "Upgrade"),
     ],
 )
 def test_a_damaged_file_is_refused(run, damage, message):

@@ -4,11 +4,11 @@ import numpy as np
 
 from backslide.gate.comparison import ROUNDING
 from backslide.gate.measure import FIRM
-from backslide.gate.probing import Probing
+from backslide.gate.probing import ProbeLooks
 from backslide.text.phrases import plural
 
 
-def flips_in_words(probing: Probing, measure: int, cases: np.ndarray) -> str:
+def flips_in_words(probing: ProbeLooks, measure: int, cases: np.ndarray) -> str:
     """Say, after a space, what kind of cases fell among these. A score has no firm cases, and gets no words."""
     if probing.comparison.measures[measure].kind == "score":
         return ""

@@ -12,7 +12,7 @@ from backslide.gate.comparison import ALL, ROUNDING, Comparison
 from backslide.gate.exact import Counts, case_p, count_p, weighted_p
 from backslide.gate.measure import UNSCORED, CaseTallies, SampleRows
 from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, look_share
-from backslide.gate.probing import DrawProbes, Probing
+from backslide.gate.probing import DrawProbes, ProbeLooks
 from backslide.gate.questions import BLOCKING, DropQuestion, Resolution
 
 #: Given how many samples each case has and should have, returns the new ones of each measure.
@@ -35,7 +35,7 @@ class Looks:
         self.plan = comparison.plan(draw is not None)
         self.have = np.full(len(comparison.category), self.plan.samples)
         self.extra = 0
-        self.probing = Probing(
+        self.probing = ProbeLooks(
             comparison, self.plan, comparison.probed() & bool(draw_probes and self.plan.cap)
         )
         self.questions = [

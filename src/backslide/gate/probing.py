@@ -25,7 +25,7 @@ SKIM_ODDS = 0.04  # of the odds needed to block. Above this the whole group gets
 PLAUSIBLE_DROP = 0.7  # of `max_drop`. A drop that is estimated below this is not followed up.
 
 
-class Probing:
+class ProbeLooks:
     """`probed` marks the cases whose drop must also show under probes."""
 
     def __init__(self, comparison: Comparison, plan: Plan, probed: np.ndarray) -> None:

@@ -1,0 +1,195 @@
+"""Accepting with probes, and what they change in a verdict, over real HTTP to a model that some cases confuse."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from provider import Provider, Reply, last_message
+
+SUITE = """
+    import os, httpx
+    from pathlib import Path
+    from backslide import Models, Price, Suite
+
+    client = httpx.Client()
+
+    def task(text):
+        messages = [{"role": "system", "content": Path("prompt.txt").read_text()}, {"role": "user", "content": text}]
+        body = {"model": "house", "temperature": 0, "messages": messages}
+        reply = client.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body).raise_for_status()
+        return reply.json()["choices"][0]["message"]["content"]
+
+    def right(case, output):
+        return output == "yes"
+
+    suite = Suite("s", "cases.csv", task, [right], samples=1, models=Models(prices={"house": Price(1000, 1000)}))
+"""
+IDS = [f"{category}{n}" for category in "ab" for n in range(10)]
+FRAGILE = ("a0", "a1", "a2")
+PROMPT, REWORDED = "Answer the question.", "Please answer the question."
+FILE = Path("s.baseline.jsonl")
+
+
+def model(body):
+    """A fragile case passes as first worded, fails as reworded, and passes under half of the layouts of either."""
+    prompt, case = body["messages"][0]["content"], last_message(body).removeprefix("case ")
+    if case in prompt.replace(".", " ").split():
+        return "no"
+    if case in FRAGILE and prompt != PROMPT:
+        return "yes" if "\n" in prompt and any(mark in prompt[:12] for mark in "#=*G") else "no"
+    return "yes"
+
+
+def cases(ids):
+    return "id,category,text\n" + "".join(f"{name},{name[0]},case {name}\n" for name in ids)
+
+
+def lines():
+    rows = map(json.loads, FILE.read_text().split("\n\n")[1:-1])
+    return {row["case"]: row for row in rows}
+
+
+@pytest.fixture
+def provider(project, monkeypatch):
+    with Provider(model, served_model="house-1") as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        project(suite__py=SUITE, prompt__txt=PROMPT, cases__csv=cases(IDS))
+        yield server
+
+
+@pytest.fixture
+def run(cli, provider):
+    return lambda *options: cli("run", "suite.py", "--direct", "--json", *options).json
+
+
+@pytest.fixture
+def accept(cli):
+    def call(*options):
+        result = cli("accept", "suite.py", "--direct", *options)
+        assert result.code == 0, result.err
+        return result.out
+
+    return call
+
+
+def said(result):
+    return " ".join(finding["message"] or "" for finding in result["findings"])
+
+
+def test_a_harmless_edit_passes_and_a_harmful_one_blocks(run, accept, provider, project, cli, sql):
+    first = run()
+    told = accept()
+    assert "about 200 model calls and $8.00" in told and "17 firm, 3 fragile" in told
+    assert len(provider.calls) == 20 + 200
+    assert sql("select run_id from runs") == [{"run_id": first["run_id"]}]
+
+    shutil.rmtree(".backslide")  # as on a new CI runner
+    project(prompt__txt=REWORDED)
+    harmless = run()
+    assert (harmless["verdict"], harmless["pass_rate"]) == ("pass", 0.85)
+    assert "3 fragile cases flipped; they also flip when the old prompt" in said(harmless)
+    assert cli("compare", FILE, harmless["run_id"]).code == 0
+    fragile = sql("select case_id from firmness where firmness = 'fragile' order by 1")
+    assert tuple(row["case_id"] for row in fragile) == FRAGILE
+
+    project(prompt__txt=f"{REWORDED} Never b3 b4.")
+    harmful = run()
+    blocked = [row["category"] for row in harmful["findings"] if row["status"] == "regressed"]
+    assert (harmful["verdict"], blocked) == ("regression", ["b"])
+    assert "2 firm cases broke." in said(harmful)
+    assert cli("compare", FILE, harmful["run_id"]).code == 1
+
+
+def test_luck_is_what_fragile_cases_add_to_the_pass_rate(run, accept, sql):
+    run(), accept(), run()
+    assert sql("select firm_cases, fragile_cases, luck from luck") == [
+        {"firm_cases": 17, "fragile_cases": 3, "luck": pytest.approx(3 / 20)}
+    ]
+
+
+def test_without_probes_the_harmless_edit_is_blocked_and_the_run_says_why(run, accept, provider, project):
+    run("--samples", 3)
+    assert "No probes were drawn for 20 cases" in accept("--no-probes")
+    assert len(provider.calls) == 60
+    project(prompt__txt=REWORDED)
+    result = run("--samples", 3)
+    assert result["verdict"] == "regression" and "The baseline has no probes" in result["sensitivity"]
+
+
+def test_with_no_key_a_baseline_is_written_and_probed_later(run, accept, provider):
+    run()
+    provider.reply = lambda body: Reply("Incorrect API key", status=401)
+    assert "Probes are missing for 20 cases" in accept()
+    assert len(lines()) == 20 and len(provider.calls) <= 23
+    provider.reply = model
+    accept()
+    assert all(len(line["probes"]["outcomes"]) == 10 for line in lines().values())
+
+
+def test_probes_stay_within_a_budget(run, accept, provider):
+    run()
+    assert "Probes are missing" in accept("--budget", 1)
+    assert len(provider.calls) - 20 <= 1 / 0.04
+
+
+def test_a_dry_run_draws_and_writes_nothing(run, accept, provider):
+    run()
+    told = accept("--dry-run")
+    assert "would take about 200 model calls" in told and "a0: none -> P" in told
+    assert (FILE.exists(), len(provider.calls)) == (False, 20)
+
+
+def test_only_the_cases_that_moved_are_accepted_and_probed(run, accept, provider, project):
+    project(prompt__txt=f"{REWORDED} Never b3.")
+    run(), accept()
+    before = lines()
+    project(prompt__txt=f"{REWORDED} Never b4.")
+    run()
+    accept("--moved")
+    changed = {key: line["probes"]["outcomes"] for key, line in lines().items() if line != before[key]}
+    assert changed == {"b3": "P" * 10, "b4": "F" * 10}
+
+
+def test_a_series_of_small_losses_is_not_unseen(run, accept, project):
+    project(
+        suite__py=SUITE.replace("samples=1", "samples=1, gate=Gate(max_drop=15)").replace(
+            "Price, S", "Gate, Price, S"
+        )
+    )
+    run(), accept("--no-probes")
+    project(prompt__txt=f"{PROMPT} Never b1.")
+    run()
+    assert "worn b down" not in accept("--no-probes")
+    project(prompt__txt=f"{PROMPT} Never b1 b2.")
+    result = run()
+    assert result["verdict"] == "pass" and "worn b down by 10 points" in said(result)
+    assert "worn b down by 20 points" in accept("--no-probes")
+    assert "worn" not in accept("--no-probes", "--reason", "We dropped those two.")
+    assert "worn" not in said(run())
+
+
+def git(*arguments):
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.com"]
+    subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
+
+
+def test_two_branches_that_each_add_a_case_merge(run, accept, provider, project):
+    project(__gitignore=".backslide\n__pycache__\n")
+    run(), accept()
+    first = FILE.read_text()
+    git("init", "-b", "main"), git("add", "."), git("commit", "-m", "start")
+    for branch, ids in (("one", ["c1", *IDS]), ("two", [*IDS, "c2"])):
+        git("checkout", "-b", branch, "main")
+        shutil.rmtree(".backslide")  # as on a colleague's machine
+        project(cases__csv=cases(ids))
+        paid = len(provider.calls)
+        run(), accept()
+        assert len(provider.calls) - paid == 21 + 10
+        assert len(set(FILE.read_text().splitlines()) ^ set(first.splitlines())) == 1
+        git("commit", "-am", branch)
+    git("merge", "one")
+    assert set(lines()) == {*IDS, "c1", "c2"}
+    assert run()["verdict"] == "pass"
