@@ -136,7 +136,9 @@ def trial(rng, settings, edit, categories, size, broken):
 
 def measure(settings, edit, categories, size, broken=0):
     rng = np.random.default_rng([categories, size, broken])
-    return np.mean([trial(rng, settings, edit, categories, size, broken) for _ in range(settings.suites)], axis=0)
+    return np.mean(
+        [trial(rng, settings, edit, categories, size, broken) for _ in range(settings.suites)], axis=0
+    )
 
 
 def harmless_edits(folder):

@@ -56,7 +56,9 @@ class Plan:
         if comb(self.baseline_samples + self.sizes(1, CASE_SIZES)[-1], self.baseline_samples) < 1 / case:
             case = 0.0
         category = (allowance - overall - case * self.cases) / self.categories
-        return {"overall": overall, "category": category, "case": case}[scope] * (PROBE_SHARE if probed else 1)
+        return {"overall": overall, "category": category, "case": case}[scope] * (
+            PROBE_SHARE if probed else 1
+        )
 
     def odds_needed(self, family: str, scope: str) -> float:
         """How much better harm must explain a category's probes, or the whole suite's, than a harmless edit."""
