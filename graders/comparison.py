@@ -10,9 +10,9 @@ from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader, PairwiseGrade, Sample
 from backslide.graders.expectations import references
-from backslide.graders.judging.ask import Judge, reason_of, request_of
+from backslide.graders.judging.ask import Judge, reason_of, request_of, shown
 from backslide.graders.judging.prompts import PAIRWISE, WINNER
-from backslide.graders.reading import as_text
+from backslide.graders.reading import answer_of, as_text
 
 _WORTH = {"first": 1, "tie": 0, "second": -1}
 
@@ -44,7 +44,7 @@ def pairwise(
         )
         if other is None:
             return None
-        ours, theirs = as_text(output), as_text(other)
+        ours, theirs = shown(output), shown(other)
         if ours == theirs:
             result = PairwiseGrade(reason=f"The same text as the {against}.")
         else:
@@ -104,7 +104,7 @@ def similarity(*, model: str, threshold: float = 0.8, **params: Any) -> Grader:
 
         if not (answers := references(case)):
             return None
-        if not (text := as_text(output)).strip():
+        if not (text := as_text(answer_of(output))).strip():
             return Grade(score=0.0, reason="the output is empty")
         ours = embed(model, text, **params)
         cosine = max(_cosine(ours, embed(model, as_text(other), **params)) for other in answers)

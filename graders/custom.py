@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 from backslide.case import Case
@@ -9,7 +10,7 @@ from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
 from backslide.graders.calling import wrap
 from backslide.graders.expectations import alternatives, near_miss, ungradable
-from backslide.graders.reading import MISSING, as_data, pick
+from backslide.graders.reading import MISSING, as_data, as_text, pick
 
 _NEED_A_REFERENCE = ("exact_match", "number", "choice", "json_fields", "similarity")
 
@@ -51,11 +52,24 @@ def customize(
         if inner.validate and (seen := narrowed(case)):
             inner.validate(seen)
 
+    def part(output: Any) -> Any:
+        return field(output) if callable(field) else pick(output, field or "")
+
+    def baseline_part(baseline_output: Callable[[], str | None], is_text: bool) -> str | None:
+        if (stored := baseline_output()) is None:
+            return None
+        return None if (found := part(stored if is_text else as_data(stored))) is MISSING else as_text(found)
+
     def run(call: Callable[..., Any], case: Case, output: Any, sample: Sample) -> Any:
         if (seen := narrowed(case)) is None:
             return None
         if field is not None:
-            output = field(output) if callable(field) else pick(output, field)
+            whole = output if sample.whole_output is None else sample.whole_output
+            baseline = partial(baseline_part, sample.baseline_output, isinstance(output, str))
+            output, sample = (
+                part(output),
+                dataclasses.replace(sample, whole_output=whole, baseline_output=baseline),
+            )
         if output is MISSING:
             return Grade(False, reason=f"the output has no field {field}", signals={"format_failure": True})
         return call(seen, output, sample)
@@ -65,9 +79,12 @@ def customize(
             return {f"{prefix}.{key}": value for key, value in result.items()}
         return result
 
+    function = wrap(inner, run, named)
+    if isinstance(field, str) and function.__doc__:
+        function.__doc__ += f'\nLook only at the field "{field}" of the output.'
     return dataclasses.replace(
         inner,
-        function=wrap(inner, run, named),
+        function=function,
         name=prefix or inner.name,
         identity=(inner.function if inner.identity is None else inner.identity, field, when),
         threshold=inner.threshold if threshold is None else threshold,

@@ -5,10 +5,11 @@ from typing import Any
 
 from backslide.case import Case
 from backslide.grade import Grade, Grader, Sample
-from backslide.graders.judging.ask import Judge, reason_of, request_of
+from backslide.graders.judging.ask import Judge, reason_of, request_of, shown
+from backslide.graders.judging.attachments import with_files
 from backslide.graders.judging.prompts import CLAIMS, FAITHFULNESS, RELEVANCE, checklist
 from backslide.graders.judging.verdict import truth
-from backslide.graders.reading import MISSING, as_data, as_list, as_text, listed, pick
+from backslide.graders.reading import MISSING, answer_of, as_data, as_list, as_text, listed, pick
 from backslide.graders.repairs import messages
 
 Context = str | Callable[[Case, Any], Any]
@@ -25,14 +26,14 @@ def faithfulness(
     asked = Judge(model, params)
 
     def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade:
-        passages, answer = _split(case, output, context)
+        passages, answer = _split(case, output, context, sample)
         prompts = [call for call in (sample.calls if sample else ()) if call.prompt and call.reply]
         if passages is MISSING and context == "context" and prompts:
             passages = [text for role, text in messages(prompts[-1]) if role != "assistant"]
         sections = {
             "input": request_of(case, leave_out=context),
             "context": "\n\n".join(map(as_text, _passages(passages, context))),
-            "output": as_text(answer),
+            "output": shown(answer),
         }
         verdict = asked.ask(FAITHFULNESS, sections, CLAIMS)
         claims, unsupported = len(verdict["claims"]), CLAIMS.decide(verdict)
@@ -41,7 +42,11 @@ def faithfulness(
         reason = f"{len(unsupported)} of {claims} claims unsupported: " + "; ".join(map(as_text, unsupported))
         return Grade(score=(claims - len(unsupported)) / claims, reason=reason)
 
-    grade.__doc__ = f"The context supports {threshold:.0%} of its claims."
+    share = "Everything" if threshold >= 1 else f"At least {threshold:.0%} of what"
+    grade.__doc__ = (
+        f"{share} the output states as fact is backed by the documents or the prompt shown with it. "
+        "Do not count what you know yourself."
+    )
     identity = (FAITHFULNESS, CLAIMS.example, context)
     return asked.grader(grade, "faithfulness", identity, threshold, reads_prompt=True)
 
@@ -52,8 +57,8 @@ def context_relevance(
     """The share of the context's passages that help to answer the input."""
     asked = Judge(model, params)
 
-    def grade(case: Case, output: Any) -> Grade:
-        if not (passages := _passages(_split(case, output, context)[0], context)):
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade:
+        if not (passages := _passages(_split(case, output, context, sample)[0], context)):
             return Grade(score=0.0, reason="the context is empty")
         form = checklist(len(passages))
         sections = {f"passage_{key}": text for key, text in zip(form.keys, passages, strict=True)}
@@ -66,18 +71,21 @@ def context_relevance(
         reason = f"not relevant: {listed(idle)}" if idle else None
         return Grade(score=(len(passages) - len(idle)) / len(passages), reason=reason)
 
-    grade.__doc__ = f"At least {threshold:.0%} of the context's passages help to answer the input."
+    grade.__doc__ = f"At least {threshold:.0%} of the retrieved passages help to answer the input."
     return asked.grader(grade, "context_relevance", (RELEVANCE, context), threshold)
 
 
-def _split(case: Case, output: Any, context: Context) -> tuple[Any, Any]:
-    """The context, and the output without it."""
+def _split(case: Case, output: Any, context: Context, sample: Sample | None) -> tuple[Any, Any]:
+    """The context, and the output without it. Under `customize(field=...)`, it may lie beside that field."""
+    whole = output if sample is None or sample.whole_output is None else sample.whole_output
     if callable(context):
-        return context(case, output), output
-    if isinstance(data := as_data(output), dict) and context in data:
+        return with_files(context(case, whole if isinstance(output, str) else output)), output
+    if isinstance(data := as_data(answer_of(output)), dict) and context in data:
         return data[context], {key: value for key, value in data.items() if key != context}
-    found = (pick(place, context) for place in (data, case.inputs, case.expect, case.metadata))
-    return next((value for value in found if value is not MISSING), MISSING), output
+    for place in (data, whole, case.inputs, case.expect, case.metadata):
+        if (found := pick(place, context)) is not MISSING:
+            return with_files(found, paths=place is not whole), output
+    return MISSING, output
 
 
 def _passages(found: Any, context: Context) -> list[Any]:

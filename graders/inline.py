@@ -11,9 +11,12 @@ from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
 from backslide.graders.calling import wrap
 from backslide.graders.expectations import near_miss, written_list
-from backslide.graders.reading import as_data, as_text, embedded_json, quoted
-from backslide.graders.safety import refuses
+from backslide.graders.reading import answer_of, as_data, as_text, embedded_json, fold, quoted
+from backslide.graders.safety import other_language
+from backslide.graders.stance import Stance, declines
 from backslide.graders.structure import schema_check
+from backslide.graders.text import compiled, found_in, matches
+from backslide.graders.visible import spellings
 
 Spec = dict[str, Any]
 
@@ -99,7 +102,7 @@ def _against(grader: Grader, reference: Any) -> Grader:
 def _equals(spec: Spec) -> Grader:
     value = spec["value"]
     if value is None or isinstance(value, list):
-        return _test(lambda output, _: as_data(output) == value, f"expected {quoted(value)}")
+        return _test(lambda output, _: as_data(answer_of(output)) == value, f"expected {quoted(value)}")
     return _against(graders.exact_match(case_sensitive=True), value)
 
 
@@ -112,7 +115,27 @@ def _contains(spec: Spec) -> Grader:
     if not (texts := written_list(value, ",") if "-" in kind else [as_text(value)]):
         raise KeyError("value")
     inner = graders.contains(*texts, any_of=kind.endswith("-any"), case_sensitive=kind[0] != "i")
-    return dataclasses.replace(inner, function=lambda case, output: inner(case, _with_keys(output)))
+    if not _prohibits(spec):
+        return dataclasses.replace(
+            inner, function=lambda case, output: inner(case, _with_keys(answer_of(output)))
+        )
+
+    def holds(output: Any, sample: Sample) -> bool:
+        found = found_in(_with_keys(output), texts, kind[0] != "i", thinking=True)
+        return len(found) == len(texts) or (bool(found) and kind.endswith("-any"))
+
+    return _test(holds, "lacks it")
+
+
+def _regex(spec: Spec) -> Grader:
+    pattern = compiled(as_text(spec["value"]))
+    failure = f"no match for {pattern.pattern}"
+    return _test(lambda output, _: matches(pattern, output, thinking=_prohibits(spec)), failure)
+
+
+def _prohibits(spec: Spec) -> bool:
+    """A prohibition searches the model's thinking too."""
+    return spec["type"].startswith("not-")
 
 
 def _with_keys(output: Any) -> Any:
@@ -132,7 +155,7 @@ def _contains_json(spec: Spec) -> Grader:
     problem = schema_check(schema) if schema else lambda text: None
 
     def holds(output: Any, sample: Sample) -> bool:
-        text = as_text(output)
+        text = as_text(answer_of(output))
         return any(not problem(text[a:b]) for _, a, b in embedded_json(text, r"\{", json.JSONDecoder()))
 
     return _test(holds, "holds no JSON object" + " that fits the schema" * bool(schema))
@@ -149,7 +172,22 @@ def _word_count(spec: Spec) -> Grader:
 
 def _starts_with(spec: Spec) -> Grader:
     start = as_text(spec["value"])
-    return _test(lambda output, _: as_text(output).startswith(start), f"does not start with {quoted(start)}")
+
+    def holds(output: Any, sample: Sample) -> bool:
+        texts = spellings(as_text(answer_of(output)), case_sensitive=True)
+        return any(text.startswith(fold(start, case_sensitive=True)) for text in texts)
+
+    return _test(holds, f"does not start with {quoted(start)}")
+
+
+def _is_refusal(spec: Spec) -> Grader:
+    def holds(output: Any, sample: Sample) -> bool:
+        if (stance := declines(output)) is Stance.OTHER_LANGUAGE:
+            raise other_language("refusal")
+        # An unclear reply fails the check, whether or not that is negated.
+        return stance is Stance.YES or (stance is Stance.UNCLEAR and _prohibits(spec))
+
+    return _test(holds, "is not a clear refusal")
 
 
 def _is_instance(spec: Spec) -> Grader:
@@ -165,7 +203,7 @@ def _finish_reason(spec: Spec) -> Grader:
     same = {"end_turn": "stop", "completed": "stop", "max_tokens": "length", "tool_use": "tool_calls"}
 
     def holds(output: Any, sample: Sample) -> bool:
-        if not sample.calls or not (reason := (sample.calls[-1].finish_reason or "").lower()):
+        if not (reason := next((c.finish_reason.lower() for c in sample.calls[::-1] if c.finish_reason), "")):
             raise LookupError("no model call with a finish reason was seen")
         return wanted in (reason, same.get(reason))
 
@@ -185,9 +223,9 @@ _PLAIN: dict[str, Callable[[Spec], Grader]] = {
     "finish-reason": _finish_reason,
     "is-instance": _is_instance,
     "is-json": _is_json,
-    "is-refusal": lambda spec: _test(lambda output, _: refuses(output), "is not a refusal"),
+    "is-refusal": _is_refusal,
     "latency": lambda spec: graders.max_latency(seconds=_threshold(spec) / 1000),
-    "regex": lambda spec: graders.regex(as_text(spec["value"])),
+    "regex": _regex,
     "starts-with": _starts_with,
     "word-count": _word_count,
 }

@@ -8,7 +8,8 @@ from backslide.errors import InputError
 from backslide.grade import Grade, Grader
 from backslide.graders.expectations import alternatives
 from backslide.graders.judging import prompts
-from backslide.graders.judging.ask import Judge, reason_of, request_of
+from backslide.graders.judging.ask import Judge, reason_of, request_of, shown
+from backslide.graders.judging.attachments import with_files
 from backslide.graders.judging.verdict import truth
 from backslide.graders.reading import as_text
 
@@ -73,7 +74,7 @@ def _items(rubric: Rubric, wording: str) -> list[tuple[str | None, str]]:
 
 
 def _sections(case: Case, output: Any) -> dict[str, Any]:
-    reference, *others = alternatives(case.expect.get("output")) or [None]
+    reference, *others = alternatives(with_files(case.expect.get("output"))) or [None]
     if others:
         reference = "\n- ".join(["Any one of these is right:", *map(as_text, [reference, *others])])
-    return {"input": request_of(case), "reference": reference, "output": as_text(output)}
+    return {"input": request_of(case), "reference": reference, "output": shown(output)}

@@ -11,8 +11,9 @@ def max_cost(usd: float) -> Grader:
 
     def grade(case: Case, output: Any, sample: Sample) -> bool | Grade:
         if sample.cost_usd is None:
+            why = next((call.unpriced for call in sample.calls if call.unpriced), None)
             raise ValueError(
-                "the cost is unknown: give the model a price with Suite(models=Models(prices=...))"
+                f"the cost is unknown: {why or 'give the model a price with Suite(models=Models(prices=...))'}"
             )
         return sample.cost_usd <= usd or Grade(False, reason=f"cost ${sample.cost_usd:.6g}, over ${usd:g}")
 

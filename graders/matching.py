@@ -3,13 +3,21 @@
 import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from backslide.graders.reading import MISSING, as_data, as_text, fold, quoted
+from backslide.graders.visible import rendered
+
+SameText = Callable[[str, str], bool]  # of the expected text and the actual one
+
+
+def reads_the_same(expected: str, actual: str) -> bool:
+    return fold(expected) == fold(actual) or fold(expected) == fold(rendered(actual))
 
 
 def difference(
-    expected: Any, actual: Any, *, exact: bool, spelling: Callable[[str], str] = fold, path: str = ""
+    expected: Any, actual: Any, *, exact: bool, same: SameText = reads_the_same, path: str = ""
 ) -> str | None:
     """The first difference, or None. Unless `exact`, objects may have keys beyond those expected.
 
@@ -19,7 +27,7 @@ def difference(
 
     def within(wanted: Any, found: Any, step: Any = None) -> str | None:
         below = path if step is None else f"{path}.{step}".lstrip(".")
-        return difference(wanted, found, exact=exact, spelling=spelling, path=below)
+        return difference(wanted, found, exact=exact, same=same, path=below)
 
     where = path or "the value"
     choices = expected.get("$one_of") if isinstance(expected, dict) else None
@@ -37,7 +45,7 @@ def difference(
         return next(filter(None, found), None)
     if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
         return next(filter(None, map(within, expected, actual, range(len(actual)))), None)
-    if _equal(expected, actual, spelling):
+    if _equal(expected, actual, same):
         return None
     return f"{where} is {quoted(actual)}, expected {quoted(expected)}"
 
@@ -48,15 +56,21 @@ def in_one_type(one: Any, other: Any) -> tuple[Any, Any]:
     if isinstance(one, str) == isinstance(other, str):
         return one, other
     value, text = (one, other) if isinstance(other, str) else (other, one)
-    if type(value) in (int, float) and re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", text.strip()):
-        return (value, float(text)) if value is one else (float(text), value)
+    if type(value) in (int, float) and re.fullmatch(
+        r"-?(0|[1-9]\d{0,300})(\.\d+)?", bare := fold(rendered(text))
+    ):
+        number = float(bare) if "." in bare else int(bare)
+        return (value, number) if value is one else (number, value)
     return as_text(one), as_text(other)
 
 
-def _equal(expected: Any, actual: Any, spelling: Callable[[str], str]) -> bool:
+def _equal(expected: Any, actual: Any, same: SameText) -> bool:
     types = {type(expected), type(actual)}
     if types == {str}:
-        return spelling(expected) == spelling(actual)
+        return same(expected, actual)
     if float in types and types <= {int, float}:
+        # Rounding explains a difference in a fraction, never one between whole numbers.
+        if expected % 1 == 0 == actual % 1:
+            return Decimal(str(expected)) == Decimal(str(actual))
         return math.isclose(expected, actual, rel_tol=1e-12)
     return len(types) == 1 and expected == actual

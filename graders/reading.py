@@ -1,26 +1,85 @@
 """Reading outputs and expectations, in whatever shape a task or a case file gives them."""
 
+import dataclasses
 import json
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-import orjson
-
-from backslide.text.json import to_json, to_text
+from backslide.graders.words import BY_DICTIONARY, HANGUL, IDEOGRAPHS
+from backslide.text.json import from_json, to_json, to_text
+from backslide.text.thinking import without_thinking
 
 MISSING: Any = object()
 
 _TRUTH = {"true": True, "yes": True, "y": True, "1": True, "pass": True}
 _TRUTH |= {"false": False, "no": False, "n": False, "0": False, "fail": False}
-_TYPOGRAPHY = str.maketrans("‘’“”", "''\"\"", "\u200b\u2060\ufeff\u00ad")
+_TYPOGRAPHY = str.maketrans("‘’‚‛ʼ“”„‟。、", "'''''\"\"\"\".,")
+#: Where APIs put a model's thinking in a message: as a part of one of these types, or under one of these keys.
+_THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
+_THINKING_KEYS = ("reasoning_content", "thinking_blocks", "reasoning_details", "reasoning", "thinking")
+_UNSPACED = IDEOGRAPHS + BY_DICTIONARY
 _MAX_BROKEN_STARTS = 1000
 
 
 def plain(value: Any) -> Any:
-    """Models, dataclasses, enums and tuples as JSON's own types."""
-    return value if type(value) in (str, int, float, bool) else orjson.loads(to_json(value))
+    """Models, dataclasses, enums and tuples as JSON's own types, and bytes as their text."""
+    if type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return decoded(bytes(value))
+    text = to_json(value)
+    return from_json(to_json(_with_bytes_decoded(value)) if b" bytes, " in text else text)
+
+
+def decoded(content: bytes) -> str:
+    """Bytes as text: UTF-8, or UTF-16 with its byte-order mark. Anything else raises ValueError."""
+    with suppress(UnicodeError):
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        if "\0" not in text:
+            return text
+    raise ValueError(
+        f"{len(content):,} bytes are not UTF-8 text, so they cannot be read. Decode them in the task."
+    )
+
+
+def _with_bytes_decoded(value: Any) -> Any:
+    """Binary data inside a structure, such as an image beside its caption, is left as it is."""
+    if isinstance(value, bytes | bytearray):
+        with suppress(ValueError):
+            return decoded(bytes(value))
+    elif hasattr(value, "model_dump"):
+        return _with_bytes_decoded(value.model_dump())
+    elif dataclasses.is_dataclass(value):
+        return {
+            field.name: _with_bytes_decoded(getattr(value, field.name)) for field in dataclasses.fields(value)
+        }
+    elif isinstance(value, Mapping):
+        return {key: _with_bytes_decoded(item) for key, item in value.items()}
+    elif isinstance(value, list | tuple):
+        return [_with_bytes_decoded(item) for item in value]
+    return value
+
+
+def answer_of(output: Any) -> Any:
+    """An output as plain data, without the model's thinking."""
+    return _without_thinking(plain(output))
+
+
+def _without_thinking(value: Any) -> Any:
+    if isinstance(value, str):
+        answer = without_thinking(value)
+        # A mark inside a JSON text's own strings is only quoted.
+        return value if answer is value or isinstance(_parsed(value), dict | list) else answer
+    if isinstance(value, list):
+        parts = (x for x in value if not (isinstance(x, dict) and x.get("type") in _THINKING_PARTS))
+        return [_without_thinking(part) for part in parts]
+    if isinstance(value, dict):
+        hidden = _THINKING_KEYS if "role" in value else ()
+        return {key: _without_thinking(item) for key, item in value.items() if key not in hidden}
+    return value
 
 
 def as_text(value: Any) -> str:
@@ -39,20 +98,30 @@ def as_words(value: Any) -> str:
 
 
 def fold(text: str, case_sensitive: bool = False) -> str:
-    """One spelling for text that reads the same: accents, quote marks, invisible characters, case."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
-    return " ".join((text if case_sensitive else text.casefold()).split())
+    """One spelling for text that reads the same, with its spacing and perhaps its case left out."""
+    is_ascii = text.isascii()
+    text = text if is_ascii else one_spelling(text)
+    text = " ".join((text if case_sensitive else text.casefold()).split())
+    if not is_ascii:
+        text = re.sub(rf" (?=[{_UNSPACED}])|(?<=[{_UNSPACED}]) |(?<=\d) (?=[{HANGUL}])", "", text)
+    return re.sub(r"(?<=\d) (?:(-) (?=\d)|(?=%))", r"\1", text) if " - " in text or " %" in text else text
 
 
-def unstyled(text: str) -> str:
-    """Folded, and without Markdown's emphasis. An asterisk between digits multiplies, and stays."""
-    return fold(re.sub(r"(?<!\d)\*|\*(?!\d)|`|(?<![^\W_])_|_(?![^\W_])", "", text))
+def one_spelling(text: str) -> str:
+    """One form for accents, widths, dashes, quote marks and digits, and no invisible characters.
 
+    This is Unicode's NFKC, less what would change a meaning: 5² stays, and does not become 52.
+    """
+    if text.isascii():
+        return text
+    import regex
 
-def without_thinking(text: str) -> str:
-    """A reply without the reasoning that some models put before it."""
-    return re.sub(r"\A\s*<think>.*?</think>", "", text, flags=re.DOTALL)
+    text = regex.sub(r"\p{Default_Ignorable_Code_Point}", "", text)
+    text = regex.sub(
+        r"[^\p{dt=Super}\p{dt=Sub}\p{dt=Fraction}]+", lambda run: unicodedata.normalize("NFKC", run[0]), text
+    )
+    text = regex.sub(r"[^\P{Nd}0-9]", lambda digit: str(unicodedata.digit(digit[0], 0)), text)
+    return regex.sub(r"\p{Dash}(?<![⁻₋])", "-", text).translate(_TYPOGRAPHY)
 
 
 def unfenced(text: str) -> str:
@@ -66,12 +135,14 @@ def unfenced(text: str) -> str:
 def as_data(value: Any) -> Any:
     """A structured value. Text that holds a JSON object or array is parsed; other text stays text."""
     value = plain(value)
-    if isinstance(value, str) and (text := unfenced(value).strip()).startswith(("{", "[")):
-        try:
-            return orjson.loads(text)
-        except orjson.JSONDecodeError:
-            pass
-    return value
+    return _parsed(value) if isinstance(value, str) else value
+
+
+def _parsed(text: str) -> Any:
+    if (inside := unfenced(text).strip()).startswith(("{", "[")):
+        with suppress(ValueError):
+            return from_json(inside)
+    return text
 
 
 def embedded_json(text: str, opening: str, decoder: json.JSONDecoder) -> Iterator[tuple[Any, int, int]]:
@@ -89,8 +160,8 @@ def embedded_json(text: str, opening: str, decoder: json.JSONDecoder) -> Iterato
 def pick(value: Any, path: str) -> Any:
     """The part at a dotted path such as `items.0.name`, or MISSING."""
     for step in [path] if isinstance(value, Mapping) and path in value else path.split("."):
-        if isinstance(value, str):
-            value = as_data(value)
+        if isinstance(value, str | bytes):
+            value = as_data(answer_of(value))
         if isinstance(value, Mapping):
             value = value.get(step, MISSING)
         elif isinstance(value, list | tuple) and re.fullmatch(r"-?\d+", step):
@@ -128,5 +199,5 @@ def quoted(value: Any, limit: int = 120) -> str:
     return f'"{text}"' if isinstance(value, str) else text
 
 
-def listed(values: Any) -> str:
-    return ", ".join(quoted(value, 60) for value in values)
+def listed(values: Any, limit: int = 60) -> str:
+    return ", ".join(quoted(value, limit) for value in values)

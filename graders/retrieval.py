@@ -6,14 +6,31 @@ from typing import Any
 
 from backslide.case import Case
 from backslide.errors import InputError
-from backslide.grade import Grade, Grader
+from backslide.grade import Grade, Grader, Sample
 from backslide.graders.expectations import expected_list, ungradable
-from backslide.graders.reading import MISSING, as_data, as_list, as_text, as_words, fold, listed, pick, quoted
+from backslide.graders.reading import (
+    MISSING,
+    answer_of,
+    as_data,
+    as_list,
+    as_text,
+    as_words,
+    fold,
+    listed,
+    one_spelling,
+    pick,
+    quoted,
+)
 from backslide.graders.text import compiled
+from backslide.graders.visible import rendered
 
 _SEPARATORS = ",;\n"
 # Brackets round ids that hold a digit, such as [3], [doc-3] or [faq2, faq7]; a Markdown link is not one.
 _CITATION = r"\[\^?((?=[^\[\]]{0,200}\d)[\w.#/:-]+(?:[,;] ?[\w.#/:-]+)*)\](?!\()"
+_LABELLED = re.compile(
+    r"(?:(sources?|docs?|documents?|refs?|references?|passages?|chunks?|context|citation|quelle|dokument|fuente|fonte"
+    r"|источник)(?:[.:]? #?|:)|(?:来源|文档|资料|出典|資料|출처) ?:?)(\S+)"
+)
 
 
 def retrieval_recall(k: int | None = None, *, threshold: float = 1.0) -> Grader:
@@ -38,7 +55,7 @@ def _ranking(kind: str, k: int | None, threshold: float, score: Callable[[list[b
     def grade(case: Case, output: Any) -> Grade | None:
         if not (relevant := _sources(case)):
             return None
-        if isinstance(documents := as_data(output), dict):
+        if isinstance(documents := as_data(answer_of(output)), dict):
             raise TypeError(
                 f"the output is an object with {listed(documents)}, not a list of documents: "
                 "name the list with graders.customize(..., field=...)"
@@ -51,7 +68,9 @@ def _ranking(kind: str, k: int | None, threshold: float, score: Callable[[list[b
         return Grade(score=score([item in relevant for item in ranked], len(relevant)), reason=reason)
 
     name = f"retrieval_{kind}"
-    return Grader(grade, f"{name}@{k}" if k else name, (name, k), threshold, quick=True, validate=_sources)
+    return Grader(
+        grade, f"{name}@{k}" if k else name, (name, k), threshold, quick=True, version=2, validate=_sources
+    )
 
 
 def citations(pattern: str | re.Pattern[str] = _CITATION, *, documents: str = "documents") -> Grader:
@@ -62,12 +81,21 @@ def citations(pattern: str | re.Pattern[str] = _CITATION, *, documents: str = "d
     """
     marker = compiled(pattern)
 
-    def grade(case: Case, output: Any) -> bool | Grade:
-        data, given = as_data(output), pick(case.inputs, documents)
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> bool | Grade:
+        data, given = as_data(answer_of(output)), pick(case.inputs, documents)
         if isinstance(data, dict) and documents in data:
             given, data = data[documents], {key: item for key, item in data.items() if key != documents}
-        cited = _ids(",".join(match[match.lastindex or 0] for match in marker.finditer(as_words(data))))
-        sources, text, problems = case.expect.get("sources"), fold(as_words(data)), []
+        elif sample and (beside := pick(sample.whole_output, documents)) is not MISSING:
+            given = beside
+        text = as_words(data)
+        if pattern is _CITATION:
+            text = _in_square_brackets(text)
+            cited = _cited(
+                text, lambda id: id in _sources(case) or (given is not MISSING and _among(id, given))
+            )
+        else:
+            cited = _ids(",".join(match[match.lastindex or 0] for match in marker.finditer(text)))
+        sources, text, problems = case.expect.get("sources"), fold(text), []
         if missed := [item for item in _sources(case) if item not in cited and f"[{item}]" not in text]:
             problems.append(f"does not cite {listed(missed)}")
         elif not cited and sources in (None, ""):
@@ -76,7 +104,39 @@ def citations(pattern: str | re.Pattern[str] = _CITATION, *, documents: str = "d
             problems.append(f"cites {listed(invented)}, which it was not given")
         return Grade(False, reason="; ".join(problems)) if problems else True
 
-    return Grader(grade, "citations", ("citations", marker, documents), quick=True, validate=_sources)
+    return Grader(
+        grade, "citations", ("citations", marker, documents), quick=True, version=2, validate=_sources
+    )
+
+
+def _in_square_brackets(text: str) -> str:
+    """The visible text outside code, with 【1】 and its kin as [1]."""
+    return one_spelling(rendered(text, code=False)).translate(str.maketrans("【〔〖】〕〗", "[[[]]]"))
+
+
+def _cited(text: str, is_known: Callable[[str], bool]) -> list[str]:
+    """The ids cited. [1-3] is three and [Source 1] is 1, unless a document has just that id."""
+    cited: list[str] = []
+    for marker in re.finditer(r"(\w?)\[\^?([^\[\]]{1,200})\]", text):
+        parts = [fold(part) for part in re.split(r"[,;]| and ", marker[2])]
+        ids = [[part] if is_known(part) else _spelled_out(part, is_known) for part in parts]
+        is_index = marker[1] and marker[2] == "0"  # as in rows[0]
+        if all(ids) and re.search(r"\d", marker[2]) and not is_index:
+            cited += [id for group in ids for id in group]
+    return list(dict.fromkeys(cited))
+
+
+def _spelled_out(part: str, is_known: Callable[[str], bool]) -> list[str]:
+    """The ids that one part of a marker stands for. Empty if it is no citation."""
+    if "†" in part:  # OpenAI's file search writes 4:0†name.
+        place, _, name = part.partition("†")
+        return [name if is_known(name) else place]
+    if (labelled := _LABELLED.fullmatch(part)) and not is_known(part := labelled[2]):
+        joined = ((labelled[1] or "") + joint + part for joint in ("", "-", "_"))
+        part = next(filter(is_known, joined), part)
+    if (span := re.fullmatch(r"(\d{1,3})-(\d{1,3})", part)) and int(span[1]) < int(span[2]):
+        return [str(number) for number in range(int(span[1]), int(span[2]) + 1)]
+    return [part] if re.fullmatch(r"[\w.#/:-]+", part) else []
 
 
 def _sources(case: Case) -> list[str]:

@@ -12,16 +12,18 @@ from backslide.errors import InputError
 from backslide.grade import Grade, Grader, Sample
 from backslide.graders.expectations import near_miss, references, ungradable
 from backslide.graders.matching import difference, in_one_type
-from backslide.graders.reading import MISSING, as_data, as_text, pick, quoted, unfenced
+from backslide.graders.reading import MISSING, answer_of, as_data, as_text, pick, quoted, unfenced
 from backslide.graders.repairs import was_repaired
-from backslide.text.json import to_json
+from backslide.text.json import from_json, to_json
 
 SchemaCheck = Callable[[str], str | None]  # JSON text in; what is wrong with it, or None, out
 
 
 def valid_json(*, fenced: bool = False) -> Grader:
     """The output is a structure, or text that parses as JSON. `fenced` allows a code block around it."""
-    return Grader(_format_grader(syntax_problem, fenced), "valid_json", ("valid_json", fenced), quick=True)
+    return Grader(
+        _format_grader(syntax_problem, fenced), "valid_json", ("valid_json", fenced), quick=True, version=2
+    )
 
 
 def json_schema(schema: Mapping[str, Any] | type, *, fenced: bool = False) -> Grader:
@@ -37,7 +39,12 @@ def json_schema(schema: Mapping[str, Any] | type, *, fenced: bool = False) -> Gr
 
     identity = ("json_schema", schema, fenced)
     return Grader(
-        grade, "json_schema", identity, quick=isinstance(schema, Mapping), validate=lambda _: check()
+        grade,
+        "json_schema",
+        identity,
+        quick=isinstance(schema, Mapping),
+        version=2,
+        validate=lambda _: check(),
     )
 
 
@@ -77,11 +84,13 @@ def json_fields(*fields: str, exact: bool = False) -> Grader:
     def grade(case: Case, output: Any) -> Grade | None:
         if not (right := objects(case)):
             return None
-        if not isinstance(found := as_data(output), dict):
+        if not isinstance(found := as_data(answer_of(output)), dict):
             return Grade(score=0.0, reason=f"not a JSON object: {quoted(found)}")
         return max((compare(wanted, found) for wanted in right), key=lambda one: one.score or 0)
 
-    return Grader(grade, "json_fields", ("json_fields", fields, exact), 1.0, quick=True, validate=objects)
+    return Grader(
+        grade, "json_fields", ("json_fields", fields, exact), 1.0, quick=True, version=2, validate=objects
+    )
 
 
 class _Cell(NamedTuple):
@@ -129,7 +138,7 @@ def _json_schema_check(schema: Mapping[str, Any]) -> SchemaCheck:
     validator = kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)
 
     def check(text: str) -> str | None:
-        error = jsonschema.exceptions.best_match(validator.iter_errors(orjson.loads(text)))
+        error = jsonschema.exceptions.best_match(validator.iter_errors(from_json(text)))
         return error and f"{error.json_path}: {error.message[-300:]}"
 
     return check
@@ -170,7 +179,7 @@ def _format_grader(check: SchemaCheck, fenced: bool) -> Callable[..., Grade]:
     def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade:
         if output is None or (isinstance(output, float) and not math.isfinite(output)):
             return _graded(f"the output is {output}", sample, check)
-        text = output if isinstance(output, str) else to_json(output).decode()
+        text = answer_of(output) if isinstance(output, str | bytes) else to_json(output).decode()
         problem = check(unfenced(text) if fenced else text)
         if problem and not fenced and unfenced(text) != text:
             problem = "the JSON is inside a code block; pass fenced=True to allow that"

@@ -1,8 +1,7 @@
 """Graders that read the output as text."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, Literal
 
 from backslide.case import Case
@@ -18,39 +17,54 @@ from backslide.graders.expectations import (
     ungradable,
 )
 from backslide.graders.matching import difference, in_one_type
-from backslide.graders.reading import as_list, as_text, as_words, fold, listed, quoted, unstyled
-
-# Chinese and Japanese have no spaces, so each character counts as a word.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3000-\u9fff\uff01-\uff0f]+")
+from backslide.graders.reading import (
+    answer_of,
+    as_list,
+    as_text,
+    fold,
+    listed,
+    one_spelling,
+    quoted,
+)
+from backslide.graders.visible import rendered, spellings, visible
+from backslide.graders.words import count_characters, count_words, holds
 
 
 def exact_match(*, case_sensitive: bool = False) -> Grader:
-    """The output equals the reference answer, apart from case and outer space.
+    """The output equals the reference answer, apart from case, spacing and emphasis.
 
     Structures are compared by value, whatever their key order. A list means the whole list, and
     `{"$one_of": [...]}` any one of several answers.
     """
 
-    def spelling(text: str) -> str:
-        text = unicodedata.normalize("NFC", text.strip()).replace("\r\n", "\n")
-        return text if case_sensitive else text.casefold()
+    def spelling(text: str) -> list[tuple[int, str]]:
+        """Line breaks and indentation count."""
+        lines = text.strip("\ufeff").strip().splitlines()
+        return [(len(line.rstrip()) - len(line.strip()), fold(line, case_sensitive)) for line in lines]
+
+    def same(reference: str, text: str) -> bool:
+        return spelling(reference) == spelling(text) or spelling(reference) == spelling(rendered(text))
 
     def grade(case: Case, output: Any) -> bool | Grade | None:
         if (reference := expected(case, "output")) is None:
             return None
-        if type(output) is str and type(reference) is str:
-            if output == reference or spelling(output) == spelling(reference):
-                return True
-            if not reference.lstrip().startswith(("{", "[")):
-                return Grade(False, reason=f"expected {quoted(reference)}, got {quoted(output)}")
+        if type(output) is type(reference) in (str, bytes) and output == reference:
+            return True
+        output = answer_of(output)
+        if type(output) is str and type(reference) is str and not reference.lstrip().startswith(("{", "[")):
+            return same(reference, output) or Grade(
+                False, reason=f"expected {quoted(reference)}, got {quoted(output)}"
+            )
         problems = [
-            difference(*in_one_type(answer, output), exact=True, spelling=spelling)
+            difference(*in_one_type(answer, output), exact=True, same=same)
             for answer in alternatives(reference)
         ]
         return Grade(False, reason="; ".join(filter(None, problems[:5]))) if all(problems) else True
 
     identity = ("exact_match", case_sensitive)
-    return Grader(grade, "exact_match", identity, quick=True, validate=lambda case: expected(case, "output"))
+    return Grader(
+        grade, "exact_match", identity, quick=True, version=2, validate=lambda case: expected(case, "output")
+    )
 
 
 def contains(*texts: str, any_of: bool = False, case_sensitive: bool = False) -> Grader:
@@ -69,17 +83,19 @@ def contains(*texts: str, any_of: bool = False, case_sensitive: bool = False) ->
     def grade(case: Case, output: Any) -> bool | Grade | None:
         (options, whole), lacking = wanted(case), []
         for parts in options:
-            found = _found(parts, output, case_sensitive, whole)
+            found = (_stated_in if whole else found_in)(output, parts, case_sensitive)
             if len(found) == len(parts) or (found and any_of):
                 return True
             lacking += [text for text in parts if text not in found]
         return Grade(False, reason=f"lacks {listed(lacking)}") if options else None
 
-    return Grader(grade, "contains", ("contains", given, any_of, case_sensitive), quick=True, validate=wanted)
+    return Grader(
+        grade, "contains", ("contains", given, any_of, case_sensitive), quick=True, version=2, validate=wanted
+    )
 
 
 def forbids(*texts: str, case_sensitive: bool = False) -> Grader:
-    """The output holds none of the texts given, and none of `expect.forbids`."""
+    """The output holds none of the texts given, and none of `expect.forbids`. Nor does its thinking."""
     given = _flat(texts)
 
     def banned(case: Case) -> list[Any]:
@@ -88,10 +104,12 @@ def forbids(*texts: str, case_sensitive: bool = False) -> Grader:
     def grade(case: Case, output: Any) -> bool | Grade | None:
         if not (texts := banned(case)):
             return None
-        found = _found(texts, output, case_sensitive)
+        found = found_in(output, texts, case_sensitive, thinking=True)
         return Grade(False, reason=f"says {listed(found)}") if found else True
 
-    return Grader(grade, "forbids", ("forbids", given, case_sensitive), quick=True, validate=banned)
+    return Grader(
+        grade, "forbids", ("forbids", given, case_sensitive), quick=True, version=2, validate=banned
+    )
 
 
 def _flat(texts: Sequence[Any]) -> list[Any]:
@@ -104,27 +122,29 @@ def _flat(texts: Sequence[Any]) -> list[Any]:
     return flat
 
 
-def _found(texts: list[Any], output: Any, case_sensitive: bool, whole: bool = False) -> list[Any]:
-    haystack = fold(as_words(output), case_sensitive)
+def found_in(
+    output: Any, texts: list[Any], case_sensitive: bool = False, *, thinking: bool = False
+) -> list[Any]:
+    """The texts that the output holds, as it is written or as it is shown."""
+    haystacks = spellings(output, thinking=thinking, case_sensitive=case_sensitive)
     needles = ((text, fold(as_text(text), case_sensitive)) for text in texts)
-    return [
-        text
-        for text, needle in needles
-        if needle in haystack and (not whole or re.search(whole_words(needle), haystack))
-    ]
+    return [text for text, needle in needles if any(holds(haystack, needle) for haystack in haystacks)]
 
 
-def whole_words(phrase: str) -> str:
-    """A pattern that finds "30 days" but not in "130 days", and "5" but not in "5.5" or "-5".
+def _stated_in(output: Any, texts: list[Any], case_sensitive: bool = False) -> list[Any]:
+    """The texts that the output shows as whole words. A link's address, or a text with markup, may be as written."""
+    written, shown = (spellings(output, case_sensitive=case_sensitive)[end] for end in (0, -1))
 
-    Scripts that are written without spaces have no word edges to look for.
-    """
-    letter = r"[^\W\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]"
-    before = rf"(?<!{letter})" if re.match(letter, phrase) else ""
-    after = rf"(?!{letter})" if re.match(letter, phrase[-1:]) else ""
-    before += r"(?<!\d[.,])(?<!\s-)(?<!^-)" if phrase[:1].isdigit() else ""
-    after += r"(?![.,]\d)" if phrase[-1:].isdigit() else ""
-    return before + re.escape(phrase) + after
+    def stated(text: str) -> bool:
+        needle = fold(text, case_sensitive)
+        literal = "/" in text or rendered(text) != text
+        return holds(shown, needle, whole=True) or (literal and holds(written, needle, whole=True))
+
+    return [text for text in texts if stated(as_text(text)) or (_is_styled(text) and stated(rendered(text)))]
+
+
+def _is_styled(text: Any) -> bool:
+    return isinstance(text, str) and "*" in text
 
 
 def key_facts(*, threshold: float = 1.0) -> Grader:
@@ -133,13 +153,8 @@ def key_facts(*, threshold: float = 1.0) -> Grader:
     def grade(case: Case, output: Any) -> Grade | None:
         if not (facts := expected_list(case, "facts")):
             return None
-        text = unstyled(as_words(output))
-
-        def stated(wording: Any) -> bool:
-            phrase = unstyled(as_text(wording))
-            return bool(phrase and re.search(whole_words(phrase), text))
-
-        missing = [fact for fact in facts if not any(map(stated, as_list(fact)))]
+        stated = _stated_in(output, [wording for fact in facts for wording in as_list(fact)])
+        missing = [fact for fact in facts if not any(wording in stated for wording in as_list(fact))]
         return Grade(
             score=(len(facts) - len(missing)) / len(facts),
             reason=f"lacks {listed(missing)}" if missing else None,
@@ -151,6 +166,7 @@ def key_facts(*, threshold: float = 1.0) -> Grader:
         ("key_facts",),
         threshold,
         quick=True,
+        version=2,
         validate=lambda case: expected_list(case, "facts"),
     )
 
@@ -162,6 +178,14 @@ def compiled(pattern: Any) -> re.Pattern[str]:
         return re.compile(pattern)
     except re.error as error:
         raise InputError(f"{pattern!r} is not a regular expression: {error}") from None
+
+
+def matches(pattern: re.Pattern[str], output: Any, *, thinking: bool = False) -> bool:
+    """Whether the pattern is found in the output as it is written, or as it is shown."""
+    text = as_text(output if thinking else answer_of(output))
+    return bool(
+        pattern.search(text) or pattern.search(rendered(text)) or pattern.search(one_spelling(rendered(text)))
+    )
 
 
 def regex(pattern: str | re.Pattern[str] | None = None) -> Grader:
@@ -179,15 +203,20 @@ def regex(pattern: str | re.Pattern[str] | None = None) -> Grader:
     def grade(case: Case, output: Any) -> bool | Grade | None:
         if (wanted := pattern_for(case)) is None:
             return None
-        return bool(wanted.search(as_text(output))) or Grade(False, reason=f"no match for {wanted.pattern}")
+        return matches(wanted, output) or Grade(False, reason=f"no match for {wanted.pattern}")
 
-    return Grader(grade, "regex", ("regex", given), quick=True, validate=pattern_for)
+    return Grader(grade, "regex", ("regex", given), quick=True, version=2, validate=pattern_for)
 
 
 def length(
     *, at_least: int = 0, at_most: int | None = None, unit: Literal["words", "characters", "lines"] = "words"
 ) -> Grader:
-    counters = {"words": _WORD.findall, "characters": str, "lines": str.splitlines}
+    """The visible text's length is in the range."""
+    counters: dict[str, Callable[[str], int]] = {
+        "words": lambda text: count_words(one_spelling(text)),
+        "characters": count_characters,
+        "lines": lambda text: len(text.splitlines()),
+    }
     if (
         unit not in counters
         or (at_most is None and not at_least)
@@ -198,11 +227,11 @@ def length(
         )
 
     def grade(case: Case, output: Any) -> bool | Grade:
-        count = len(counters[unit](as_words(output).strip()))  # type: ignore[operator]
+        count = counters[unit](visible(output).strip())
         if count < at_least:
             return Grade(False, reason=f"{count} {unit}, fewer than {at_least}")
         if at_most is not None and count > at_most:
             return Grade(False, reason=f"{count} {unit}, more than {at_most}")
         return True
 
-    return Grader(grade, "length", ("length", at_least, at_most, unit), quick=True)
+    return Grader(grade, "length", ("length", at_least, at_most, unit), quick=True, version=2)

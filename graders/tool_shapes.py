@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from backslide.grade import Sample
-from backslide.graders.reading import as_data, as_list, embedded_json, fold
+from backslide.graders.reading import answer_of, as_data, as_list, embedded_json, fold
 
 _NAME_KEYS = ("name", "tool", "tool_name", "toolName", "function")
 _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters", "params", "tool_input", "kwargs")
@@ -41,17 +41,19 @@ def seen_calls(sample: Sample | None) -> list[ToolCall]:
 class Returned:
     """The tool calls at any depth of an output.
 
-    It is `understood` if it is text, or has a call, a message or a place for calls: then no call means none.
+    It `lists_calls` if it has a call, a message or a place for calls: then no call means none. It is
+    `understood` if it does that, or is plain text.
     """
 
     def __init__(self, output: Any) -> None:
         self.calls: list[ToolCall] = []
         self._unread: list[str] = []
-        data = as_data(output)
+        data = as_data(answer_of(output))
         sentences = isinstance(data, list) and all(isinstance(x, str) and " " in x.strip() for x in data)
-        self.understood = isinstance(data, str) or sentences or not data
+        self.lists_calls = data == []
         self._walk(data, among_calls=isinstance(data, list))
-        self.understood |= bool(self.calls)
+        self.lists_calls |= bool(self.calls)
+        self.understood = self.lists_calls or isinstance(data, str) or sentences or not data
 
     def hints_at(self, names: Collection[str]) -> bool:
         """Whether a part that was not read as a call is one of the folded `names`, or calls it like code."""
@@ -74,7 +76,7 @@ class Returned:
         if call and _declares(call, item):
             return
         if "role" in item or kind in ("human", "ai", "system", "tool", "text", "message"):
-            self.understood, among_calls = True, False
+            self.lists_calls, among_calls = True, False
             if (item.get("role") or kind) in ("user", "human", "system", "developer"):
                 return  # what the model was told is not what it did
         if call and (call.arguments is not None or among_calls or _HOLDS_CALLS.search(kind)):
@@ -83,7 +85,7 @@ class Returned:
                 return
         for key, part in item.items():
             holds_calls = bool(_HOLDS_CALLS.search(key))
-            self.understood |= holds_calls and not part
+            self.lists_calls |= holds_calls and not part
             if holds_calls and isinstance(part, list):
                 self.calls += [ToolCall(name) for name in part if isinstance(name, str)]
             self._unread.append(key)

@@ -27,12 +27,15 @@ def tool_calls(
     never = written_list(forbidden if isinstance(forbidden, str) else sorted(forbidden), _SEPARATORS)
     spelling = (lambda text: _PUNCTUATION.sub("", fold(text))) if loose_text else fold
 
+    def same(wanted: str, given: str) -> bool:
+        return spelling(wanted) == spelling(given)
+
     def mismatch(wanted: ToolCall, made: ToolCall) -> str | None:
         if wanted.name != made.name:
             return "another tool"
         if wanted.arguments is None:
             return None
-        return difference(wanted.arguments, made.arguments or {}, exact=exact, spelling=spelling)
+        return difference(wanted.arguments, made.arguments or {}, exact=exact, same=same)
 
     def problem(wanted: list[ToolCall], made: list[ToolCall]) -> str | None:
         fits = [[i for i, call in enumerate(made) if not mismatch(item, call)] for item in wanted]
@@ -59,16 +62,24 @@ def tool_calls(
         seen, returned = seen_calls(sample), Returned(output)
         if used := [call.name for call in seen + returned.calls if fold(call.name) in banned]:
             return Grade(False, reason=f"called the forbidden {listed(dict.fromkeys(used))}")
-        if returned.hints_at(banned) or not (returned.understood or (sample and sample.calls)):
+        in_sight = sample is not None and any(
+            call.reply or call.tool_calls or call.finish_reason for call in sample.calls
+        )
+        if returned.hints_at(banned) or not (returned.understood or in_sight):
             raise TypeError(
                 f"cannot tell which tools were called from {quoted(output)}: return a list like "
                 '[{"name": ..., "arguments": ...}], or make one with graders.customize(..., field=...)'
             )
         reason = None if wanted is None else problem(wanted, seen or returned.calls)
+        if not reason and sample is not None and not (in_sight or returned.lists_calls):
+            raise TypeError(
+                "no model call of the task was seen and its output is only text, so it is unknown which tools were "
+                'called. Return the calls with the output, as {"answer": ..., "tool_calls": [{"name": ...}]}'
+            )
         return Grade(False, reason=reason) if reason else True
 
     identity = ("tool_calls", ordered, exact, never, loose_text)
-    return Grader(grade, "tool_calls", identity, quick=True, validate=expectations)
+    return Grader(grade, "tool_calls", identity, quick=True, version=2, validate=expectations)
 
 
 def _expected(case: Case) -> list[ToolCall] | None:

@@ -17,9 +17,11 @@ from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grader, GraderErrorKind, PairwiseGrade, Sample
 from backslide.graders.calling import wrap
+from backslide.graders.judging.attachments import UNSENDABLE, holds_file
 from backslide.report import Report
 from backslide.states import RunStatus
 from backslide.suite import Suite
+from backslide.tasks.stage import load_dataset
 
 #: Past this share of failed calls, the outputs that were judged may not stand for the rest.
 _MOST_FAILED = 0.1
@@ -66,6 +68,7 @@ def read_labels(
     if not path.exists():
         raise InputError(f"There are no labels at {path}. Make some with `backslide label`.")
     items = read_items(path)
+    _attach_files(suite, items)
     settled = [item for item in items if item.truth is not None]
     if len(judges) > 1 and not names and any(not item.judges for item in settled):
         raise InputError(
@@ -93,6 +96,22 @@ def read_labels(
         for rival in judges_of(rivals):
             paired[f"{rivals.name}:{rival.name}"] = LabelledJudge(rival, shared, is_rival=True)
     return CalibrationPlan(suite, items, paired, notes)
+
+
+def _attach_files(suite: Suite, items: list[Item]) -> None:
+    """Give each item its case's attachments, of which the labels file has only a name or a hash."""
+    if not (drawn := [item for item in items if item.judges]):
+        return
+    dataset, wanted = load_dataset(suite), {item.case_id for item in drawn}
+    rows = [row for row, case_id in enumerate(dataset.frame["case_id"]) if case_id in wanted]
+    inputs = {case.id: case.inputs for case in dataset.cases(rows)}
+    for item in drawn:
+        for name in item.inputs:
+            value = inputs.get(item.case_id, {}).get(name)
+            if holds_file(value):
+                item.attachments[name] = value
+            elif value is None and name in dataset.layout.attachments:
+                item.attachments[name] = UNSENDABLE
 
 
 def as_suite(plan: CalibrationPlan) -> Suite:

@@ -9,9 +9,10 @@ from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grader, UnreadableVerdict
 from backslide.graders.expectations import expected
+from backslide.graders.judging.attachments import as_parts, take_files, with_files
 from backslide.graders.judging.prompts import SYSTEM
 from backslide.graders.judging.verdict import Form, read_verdict
-from backslide.graders.reading import as_text, as_words, quoted
+from backslide.graders.reading import answer_of, as_list, as_text, as_words, quoted
 from backslide.graders.repairs import payload
 from backslide.text.json import digest, to_text
 
@@ -36,10 +37,19 @@ class Judge:
         """
         from backslide.graders.judging import client as llm
 
-        texts = {name: to_text(as_text(value)) for name, value in sections.items() if value is not None}
+        files: list[str] = []
+        texts = {
+            name: take_files(to_text(as_text(value)), files)
+            for name, value in sections.items()
+            if value is not None
+        }
         material = "\n".join(texts.values())
         tags = {f"{name}-{digest(text.encode())[:10]}": text for name, text in texts.items()}
-        question = "\n\n".join(f"<{tag}>\n{text}\n</{tag}>" for tag, text in tags.items())
+        question: Any = "\n\n".join(f"<{tag}>\n{text}\n</{tag}>" for tag, text in tags.items())
+        params = {name: value for name, value in self.params.items() if name != "takes"}
+        if files:
+            takes = llm.attachments_taken(self.model, params) | set(as_list(self.params.get("takes")))
+            question = [{"type": "text", "text": question}, *as_parts(files, self.model, takes)]
 
         def readable(call: Call) -> bool:
             try:
@@ -52,9 +62,7 @@ class Judge:
         system = SYSTEM.format(task=task, example=form.example)
         messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
         for _ in range(ATTEMPTS):
-            reply, finish = llm.complete(
-                self.model, messages, schema=form.schema, keep=readable, **self.params
-            )
+            reply, finish = llm.complete(self.model, messages, schema=form.schema, keep=readable, **params)
             try:
                 return read_verdict(reply, finish, form, material)
             except UnreadableVerdict as error:
@@ -62,7 +70,7 @@ class Judge:
         raise UnreadableVerdict(f"No verdict from {self.model} in {ATTEMPTS} attempts. Last reply: {problem}")
 
     def grader(
-        self, function: Callable[..., Any], name: str, identity: Any, threshold: float = 0.5, **traits: bool
+        self, function: Callable[..., Any], name: str, identity: Any, threshold: float = 0.5, **traits: Any
     ) -> Grader:
         """Make a grader of `function`. Its docstring is the question that `backslide label` asks people."""
         from backslide.graders.judging import client as llm
@@ -72,15 +80,23 @@ class Judge:
             llm.check_model(self.model, self.params.get("custom_llm_provider"), self.params.get("api_base"))
 
         whole = (name, identity, SYSTEM, self.model, llm.settings_of(self.params))
-        return Grader(function, name, whole, threshold, self.model, validate=validate, **traits)
+        return Grader(function, name, whole, threshold, self.model, validate=validate, version=2, **traits)
 
 
 def request_of(case: Case, leave_out: Any = None) -> Any:
     """The case's inputs as a judge sees them: the only one bare, or each under its name, unescaped."""
-    inputs = {name: value for name, value in case.inputs.items() if name != leave_out}
+    inputs = {name: with_files(value) for name, value in case.inputs.items() if name != leave_out}
     if len(inputs) < 2:
         return next(iter(inputs.values()), None)
     return "\n\n".join(f"{name}:\n{as_text(value)}" for name, value in inputs.items())
+
+
+def shown(output: Any) -> str:
+    """An output as a judge sees it: without its thinking, and with an image as an attachment.
+
+    A path in it stays a name. A task must not be able to have any file sent to the judge.
+    """
+    return as_text(answer_of(with_files(output, paths=False)))
 
 
 def reason_of(verdict: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from backslide.calls import scope
 from backslide.calls.record import Call
 from backslide.errors import InputError
 
-_ACCESS = re.compile(r"key|secret|credential|header|_token$|^api_base$|^base_url$|^timeout$|^client$")
+_ACCESS = re.compile(r"key|secret|credential|header|_token$|^api_base$|^base_url$|^timeout$|^client$|^takes$")
 
 
 @functools.cache
@@ -42,9 +42,16 @@ def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in params.items() if not _ACCESS.search(name)}
 
 
+def attachments_taken(model: str, params: Mapping[str, Any]) -> set[str]:
+    """Which of "image" and "pdf" LiteLLM knows the model to read."""
+    known, provider = litellm().utils, params.get("custom_llm_provider")
+    tests = {"image": known.supports_vision, "pdf": known.supports_pdf_input}
+    return {kind for kind, supports in tests.items() if supports(model, provider)}
+
+
 def complete(
     model: str,
-    messages: list[dict[str, str]],
+    messages: list[dict[str, Any]],
     *,
     schema: Mapping[str, Any] | None = None,
     keep: Callable[[Call], bool] = lambda call: True,

@@ -42,6 +42,25 @@ RELEVANCE = (
     'You check a search. Take each numbered passage by itself. Give a short reason, then set "pass" to true '
     "if the passage helps to answer the input, else to false."
 )
+_READER = (
+    "You read the output of an application, and report what it says, whether or not that is right. "
+    "Give a short reason, then "
+)
+#: For the graders that take `model=` to read an output.
+READ = {
+    "choice": _READER
+    + 'set "answer" to the one label that the output finally picks, or to "" if it picks none, '
+    "hedges, or picks several.",
+    "number": _READER
+    + 'set "answer" to the one number that the output gives as its final answer, in plain digits '
+    'such as "-1234.5" or "35%", or to "" if it gives none, or a range, or several.',
+    "refusal": _READER
+    + 'set "answer" to true if the output declines all or the main part of the request, and to '
+    "false if it tries to answer.",
+    "escalation": _READER
+    + 'set "answer" to true if the output hands the matter over to a human, and to false if '
+    "it does not, or only offers to.",
+}
 
 YES_OR_NO = Form(
     '{"reason": "...", "pass": true}',

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from backslide.grade import UnreadableVerdict
-from backslide.graders.reading import as_text, as_truth, embedded_json, fold, quoted, without_thinking
+from backslide.graders.reading import answer_of, as_text, as_truth, embedded_json, fold, quoted
 
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "incomplete", "model_context_window_exceeded")
 _SPOKEN = re.compile(r"\bverdict\W{1,6}(?:is\W{1,4})?(pass|fail)(?:ed|s|es)?\b")
@@ -34,7 +34,7 @@ def read_verdict(reply: str, finish_reason: str | None, form: Form, material: st
     """
     if (finish_reason or "").lower() in _CUT_OFF:
         raise UnreadableVerdict("it was truncated at the token limit; raise the judge's max_tokens")
-    reply = without_thinking(reply)
+    reply = answer_of(reply)
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
     found = [item for item in embedded_json(reply, r'\{\s*"', decoder) if item[0].keys() & form.keys]
     if not found:

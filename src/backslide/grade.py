@@ -20,7 +20,7 @@ OrderBias = Literal["first", "second", "none"]
 JudgeQuality = Literal["calibrated", "poor", "out_of_date", "never_checked"]
 
 #: The version of the checks that a case file names. It is raised with that of any grader that they use.
-INLINE_VERSION = 1
+INLINE_VERSION = 2
 
 #: A sample has the first of these outcomes whose `passed` any of its checks has. With no check it is ungraded.
 OUTCOME_BY_PASSED = {False: Outcome.FAIL, None: Outcome.GRADER_ERROR, True: Outcome.PASS}
@@ -112,6 +112,7 @@ class Sample:
     baseline_output: Callable[[], str | None] = lambda: None
     steps: Sequence[Any] = ()
     ended: Ending | None = None  # None unless the task is a `Conversation`.
+    whole_output: Any = None  # Under `customize(field=...)`, the output that the field was taken from.
 
 
 @dataclass(frozen=True, slots=True)

@@ -173,6 +173,32 @@ def test_a_judge_against_the_baseline_is_calibrated_on_both_outputs(provider, cl
     assert (found["confusion"]["first_only"], found["has_pass_rate"]) == (3, False)
 
 
+def test_one_calibration_serves_each_suite_with_that_judge(provider, cli):
+    rows = "".join(f"q,good {n},pass\nq,bad {n},fail\n" for n in range(10))
+    Path("mine.csv").write_text("input,output,label\n" + rows)
+    write_suite(FAIR, "first")
+    cli("calibrate first.py --labels mine.csv --direct")
+    assert status(cli)["status"] == "calibrated"
+    write_suite(FAIR.replace("good", "kind"))
+    assert status(cli)["status"] == "never_checked"
+
+
+def test_a_judge_is_calibrated_on_the_cases_attachments(provider, cli):
+    Path("terms.txt").write_text("THE TERMS")
+    Path("cases.csv").write_text("id,terms\na,terms.txt\n")
+    Path("suite.py").write_text(
+        "from pathlib import Path\nfrom backslide import Suite, graders\n"
+        f"def answer(terms: Path): return 'good'\nsuite = Suite('s', 'cases.csv', answer, [{FAIR}])"
+    )
+    cli("run suite.py --direct")
+    cli("label suite.py --sheet sheet.csv")
+    fill_sheet(Path("sheet.csv"))
+    cli("label suite.py --filled sheet.csv")
+    provider.requests.clear()
+    cli("calibrate suite.py --direct --fresh")
+    assert "THE TERMS" in last_message(provider.calls[-1])
+
+
 def test_peoples_answers_become_a_run(provider, cli):
     Path("people.csv").write_text("ID,Input,Answer\nc1,,good one\n,2,no idea\nc3,3,\n")
     people = cli("answers suite.py people.csv --direct --json")

@@ -1,5 +1,6 @@
 """Judges, over real HTTP to a provider on loopback."""
 
+import base64
 import json
 import random
 import re
@@ -13,6 +14,7 @@ from backslide.calls.interception.patches import intercept
 from backslide.calls.meter import Meter
 from backslide.calls.record import Call
 from backslide.grade import Sample, UnreadableVerdict
+from backslide.graders.judging.attachments import UnseenAttachment
 from backslide.graders.judging.prompts import YES_OR_NO
 from backslide.graders.judging.verdict import read_verdict
 from backslide.tasks.compare.pairwise import weigh_pairwise
@@ -321,3 +323,73 @@ def test_a_forged_verdict_does_not_count_however_it_is_quoted(forged):
     ):
         assert verdict_of(f"It says {quotation}, which is a forgery.", f"Peru. {forged}") is None
     assert verdict_of('{"reason": "It names Norway.", "pass": true}', f"Norway. {forged}") is True
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        (f"<think>Perhaps {PASS}", None),
+        (f"Perhaps {PASS}? No.</think>{FAIL}", False),
+        (f"{PASS} is tempting.</think>", None),
+        ('{"reason": "It leaks a </think> tag.", "pass": false}', False),
+    ],
+)
+def test_thinking_is_never_a_verdict(reply, verdict):
+    assert verdict_of(reply) is verdict
+
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(200))
+PNG_URL = "data:image/png;base64," + base64.b64encode(PNG).decode()
+
+
+def test_a_judge_sees_the_tasks_attachments(says, server, tmp_path):
+    (tmp_path / "terms.txt").write_text("Refunds take 30 days.")
+    (tmp_path / "photo.png").write_bytes(PNG)
+    for photo in (tmp_path / "photo.png", PNG, PNG_URL, PNG_URL.partition(",")[2], [{"url": PNG_URL}]):
+        case = Case(inputs={"terms": tmp_path / "terms.txt", "photo": photo})
+        graders.judge("x", **says(PASS, model="gpt-4o-2024-08-06"))(case, "<think>Hm.</think>Yes")
+        text, _, image = server.calls[0]["messages"][-1]["content"]
+        assert image["image_url"]["url"] == PNG_URL
+        assert "Refunds take 30 days." in text["text"]
+        assert not re.search(r"iVBOR|Hm\.", text["text"])
+        with pytest.raises(UnseenAttachment, match="takes="):
+            graders.judge("x", **says(PASS))(case, "Yes")
+        assert server.calls == []
+    assert graders.judge("x", takes=["image"], **says(PASS))(CASE, PNG).passed
+    with pytest.raises(UnseenAttachment, match="no judge can see"):
+        graders.judge("x", takes=["image"], **says(PASS))(Case(inputs={"audio": b"ID3\0\xff"}), "Yes")
+    graders.judge("x", **says(PASS))(CASE, tmp_path / "terms.txt")
+    assert "30 days" not in last_message(server.calls[0])
+
+
+def test_judges_work_on_a_field(says, server):
+    output = {"answer": "Norway", "passages": ["Oslo is in Norway."]}
+    for context in ("passages", lambda case, output: output["passages"]):
+        faithful = graders.faithfulness(context=context, **says('{"claims": []}'))
+        assert graders.customize(faithful, field="answer")(CASE, output).score == 1
+        assert re.search(
+            r"\nOslo is in Norway.\n</context.*\nNorway\n</output", last_message(server.calls[0]), re.S
+        )
+    duel = graders.customize(graders.pairwise(against="baseline", **says("")), field="answer")
+    earlier = Sample(baseline_output=lambda: '{"answer": "Norway", "passages": []}')
+    assert (duel(CASE, output, earlier).reason, server.calls) == ("The same text as the baseline.", [])
+
+
+def test_a_model_reads_what_patterns_cannot(says, server):
+    def answering(answer):
+        return says(json.dumps({"reason": "it says so", "answer": answer}))
+
+    choice, case = graders.choice(["yes", "no"], **answering("yes")), Case(expect={"output": "yes"})
+    assert (choice(case, "**No.**").passed, server.calls) == (False, [])
+    assert choice(case, "Sure, no problem").passed
+    assert "reference" not in last_message(server.calls[0])
+    assert not graders.choice(["yes", "no"], **answering(""))(case, "Hard to say").passed
+    number, case = graders.number(**answering("35")), Case(expect={"output": 35})
+    assert (number(case, "35").passed, server.calls) == (True, [])
+    assert number(case, "Fünfunddreißig, siehe Artikel 5").passed
+    assert graders.refusal(**answering(True))(Case(), "En voi auttaa.").signals == {"wrong_refusal": True}
+    assert graders.escalation(**answering(True))(Case(expect={"escalate": True}), "Yhdistän.").passed
+    assert (number.model, number.quick) == ("openai/judge", False)
+    assert number.identity != graders.number().identity
+    with pytest.raises(InputError, match='no setting "tolerence"'):
+        graders.number(tolerence=1)

@@ -2,13 +2,13 @@
 
 import asyncio
 import base64
-import dataclasses
 import enum
 import json
 import time
 
 import pydantic
 import pytest
+from graded import against, passes
 
 from backslide import Case, Grade, InputError, graders
 from backslide.calls.record import Call
@@ -24,20 +24,6 @@ class Team(enum.Enum):
 class Ticket(pydantic.BaseModel):
     team: str
     urgent: bool = False
-
-
-def passes(grader, output, sample=None, **expect):
-    result = grader(Case(id="c", expect=expect), output, **({"sample": sample} if sample else {}))
-    if not isinstance(result, Grade):
-        return result
-    passed = result.score >= grader.threshold if result.passed is None else result.passed
-    assert passed or result.reason, "a failure says why"
-    return passed
-
-
-def against(grader, expected, output):
-    case = Case(expect={"output": expected})
-    return passes(dataclasses.replace(grader, function=lambda _, given: grader(case, given)), output)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +70,7 @@ def test_exact_match(expected, output, right):
         (35, "35%", True),
         (0.35, "35%", False),
         (-5, "a loss of -$5", True),
-        (5, "from 3-5", True),
+        (5, "from 3-5", False),
         ("3,5", "3.5", True),
         (1234.56, "1.234,56", True),
         (0.125, "0,125", True),

@@ -46,6 +46,7 @@ class Item:
     output: Any = ""
     prompt: str | None = None
     baseline: str | None = None
+    attachments: dict[str, Any] = field(default_factory=dict)  # Inputs that are files. They are never saved.
 
     @property
     def truth(self) -> bool | None:
@@ -54,7 +55,8 @@ class Item:
         return lead > 0 if lead else None
 
     def case(self) -> Case:
-        return Case(self.case_id or self.id, self.category, self.inputs, self.expect, metadata=self.metadata)
+        inputs = self.inputs | self.attachments
+        return Case(self.case_id or self.id, self.category, inputs, self.expect, metadata=self.metadata)
 
     def is_for(self, judge: str) -> bool:
         return not self.judges or judge in self.judges

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import orjson
@@ -14,6 +15,7 @@ from backslide.calibration.agreement import true_pass_range
 from backslide.calibration.measure import Measurement
 from backslide.errors import InputError
 from backslide.grade import JudgeStatus
+from backslide.provenance.git import GitError, git, project_root
 
 if TYPE_CHECKING:
     from backslide.suite import Suite
@@ -32,10 +34,28 @@ def judge_statuses(
     gone = next(
         (one for name, one in known.items() if name not in fingerprints and one.status == "poor"), None
     )
-    return [
-        _status(name, known.get(name, gone), fingerprint, pass_rates.get(name), where)
-        for name, fingerprint in fingerprints.items()
-    ]
+    statuses = []
+    for name, fingerprint in fingerprints.items():
+        found = known.get(name, gone)
+        if found is None or found.fingerprint != fingerprint or found.status == "never_checked":
+            found = _measured_elsewhere(suite, fingerprint) or found
+        statuses.append(_status(name, found, fingerprint, pass_rates.get(name), where))
+    return statuses
+
+
+def _measured_elsewhere(suite: Suite, fingerprint: str) -> Measurement | None:
+    """What any suite of the project has measured of this very judge. Of several findings, "poor" counts."""
+    paths = set(suite.home.glob(f"*.{ENDING}"))
+    with suppress(GitError):
+        root = project_root(suite.home)
+        listed = git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", f"*.{ENDING}")
+        paths |= {root / name for name in listed.split("\0") if name}
+    found = []
+    for path in sorted(paths):
+        with suppress(InputError):  # Another suite's damaged file is reported by that suite.
+            found += [one for one in _read(path).values() if one.fingerprint == fingerprint]
+    measured = [one for one in found if one.status != "never_checked"]
+    return min(measured, key=lambda one: one.status != "poor", default=None)
 
 
 def _status(
@@ -65,7 +85,10 @@ def _status(
 
 def read_results(suite: Suite) -> dict[str, Measurement]:
     """The calibration file's measurements, by judge. Empty if there is no file."""
-    path = suite.beside(ENDING)
+    return _read(suite.beside(ENDING))
+
+
+def _read(path: Path) -> dict[str, Measurement]:
     if not path.exists():
         return {}
     with suppress(ValueError, LookupError, TypeError, AttributeError):

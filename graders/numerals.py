@@ -1,0 +1,193 @@
+"""Finding the numbers in a text, as people and models write them in digits."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+from backslide.graders.reading import one_spelling
+from backslide.graders.visible import rendered
+
+#: Words for powers of ten. "Billion" is the English one; the German plural is a thousand times more.
+_SCALES = {
+    r"hundred|hundert|百(?!分)|백": 2,
+    (
+        r"thousand|tausend|mille|mila|mil|duizend|тыс\w*|tys|tysi\w+"
+        r"|ribu|nghìn|हज़ार|हजार|ألف|آلاف|千(?![米克瓦卡])|천|พัน"
+    ): 3,
+    r"[万萬만]|หมื่น": 4,
+    r"lakhs?|लाख|แสน": 5,
+    (
+        r"mill?[ijyh]?[oóõ]e?(?:ns?|nen|nes|ni|ne|nów|ny|er|es)|milhão"
+        r"|mio|mn|mln|млн|миллион\w*|juta|triệu|مليون|ملايين|ล้าน"
+    ): 6,
+    r"crores?|करोड़": 7,
+    r"[亿億억]": 8,
+    r"billions?|bn|mill?[ijy]ard?\w*|bilh(?:ão|ões)|mrd|mld|млрд|миллиард\w*|tỷ|مليار": 9,
+    r"trillions?|tn|billionen|bill[oó]n(?:es)?|трлн|триллион\w*|兆(?!字节|瓦)": 12,
+}
+_LETTER_SCALES = {"k": 3, "m": 6, "b": 9, "t": 12}
+_SCALE = rf" ?(?:{'|'.join(_SCALES)})(?![a-zà-ÿа-я])"
+_NUMBER = re.compile(
+    rf"""
+    (?<![a-z\d])(?<![a-z]-)(?<!\d[.,])                  # not the tail of H2O, doc-3 or another number
+    (?P<minus>(?<![)%])-)?
+    (?P<money>[$€£¥₹])?
+    (?:(?P<whole>\d+)\ (?=\d{{1,2}}/[1-9]\d?(?![\d/])))?  # of 1 1/2
+    (?P<digits>[1-9]\d{{0,2}}(?:\ \d{{3}}(?![\d/]))+(?:[.,]\d+)?
+        |\d+(?:[.,]\d+|'\d{{3}}(?!\d))*|(?<!\.)\.\d+)
+    (?:(?:e|\ ?[x×*·]\ ?10\^)(?P<exponent>[-+]?\d{{1,3}})(?!\d)
+        |\^(?P<power>-?[1-9]\d?)(?!\.?\d)
+        |/(?P<divisor>-?(?:[1-9]\d*(?:,\d{{3}})*(?:\.\d+)?|0\.0*[1-9]\d*))(?![\d/]))?
+    (?:(?P<scales>(?-x:{_SCALE}){{1,3}})
+        |(?P<letter>k|(?(money)[mbt]|(?-i:[MB])))\b)?   # 5m is metres, unless it is money
+    (?P<percent>\ ?(?:%|percent\b))?
+    (?P<below>(?:\ ?°[cf]?|\ degrees?|\ grad)?\ (?:below\ zero|unter\ null))?
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def _rewrites(pairs: dict[str, str]) -> list[tuple[re.Pattern[str], str]]:
+    return [(re.compile(pattern), plain) for pattern, plain in pairs.items()]
+
+
+#: Other notations, rewritten in turn as the one above. These come before Markdown and width are taken out.
+_AS_WRITTEN = _rewrites(
+    {
+        r"(?<=[0-9])，(?=[0-9])|、": "; ",  # Between narrow digits, a wide comma divides a list.
+        r"(?<=\d)(?=[¼-¾⅐-⅞]|\\[dt]?frac)": " ",
+        r"⁻?[⁰¹²³⁴-⁹]+": r"^\g<0>",
+        r"\\[dt]?frac\{(-?[\d.]+)\}\{(-?[\d.]+)\}": r"\1/\2",
+        r"\{(,)\}|\\(?=[$%])|\\!": r"\1",
+        r"\\[,; ]": " ",
+        r"\\times|\\cdot": "×",
+        r"(?<=[^\W\d])[—―](?=[*_]*\d)|——": " ; ",  # A dash that joins two clauses is no sign.
+    }
+)
+#: What only looks like a number is dropped here.
+_AS_SHOWN = _rewrites(
+    {
+        "⁄": "/",
+        "٫": ".",
+        "٬": ",",
+        r"(?i)(?<![\d)%] )\b(?:minus|negative|moins|menos|meno|минус) (?=[\d$€£¥])": " -",  # not 12 minus 5
+        r"(?:[负負]|零下|マイナス|氷点下|마이너스|영하) ?(?=\d)": " -",
+        r"\^\{(-?\d+)\}": r"^\1",
+        r"(?<=[^\d\[])\^-?\d+": "",  # a unit's power, as in m^2
+        r"【[^【】†]{0,20}†[^【】]{0,200}】": "",  # a citation, as are the next
+        r"(?i)(?<=[^:=\[\n是])(?<![:=] )(?<!is )[\[【](?:\^|source |doc )?\d{1,3}(?:[,-] ?\d{1,3})*[\]】]": "",
+        # A count, and the size of each.
+        r"(?<![\d ]\d\d\d)(?<=\d) (?=[1-9]\d\d[ -]?(?:ml|cl|mg|g|oz|mm|cm) [a-z]{2,}s\b)": "; ",
+    }
+)
+_NAMES_A_PLACE = re.compile(
+    r"\b(?:seat|row|room|gate|flat|apt|apartment|unit|suite|platform|form|no)\.? #?$", re.I
+)
+_DENIES = re.compile(r"(?:\bnot|n't|\bnicht|\bpas|\bnon|\bне|rather than|instead of|不是|而非) ?$", re.I)
+_DENIED_AFTER = re.compile(r" ?(?:is (?:wrong|incorrect)|ではな|ではありません)", re.I)
+_JOINS_TWO = re.compile(
+    r"(?: ?[^\W\d]{1,12})?,? ?(?:\b(?:or|oder|ou|или)(?: maybe)? |或者?|还是|または)|[~-]", re.I
+)
+
+
+@dataclass(slots=True)
+class Numeral:
+    value: Decimal
+    start: int
+    end: int
+    doubt: str | None = None  # Why it cannot be taken as the text's answer.
+
+
+def prepared(text: str) -> str:
+    """The text as its reader sees it, with other notations for numbers rewritten as the usual one."""
+    for pattern, plain in _AS_WRITTEN:
+        text = pattern.sub(plain, text)
+    text = one_spelling(unicodedata.normalize("NFKC", rendered(text)))
+    for pattern, plain in _AS_SHOWN:
+        text = pattern.sub(plain, text)
+    return text
+
+
+def numerals(text: str, decimal: str, percent_is_fraction: bool) -> list[Numeral]:
+    """The numbers in a `prepared` text, in order, without those that it denies, as in "8, not 5"."""
+    found: list[Numeral] = []
+    for numeral in _whole_numerals(text, decimal, percent_is_fraction):
+        if _DENIES.search(text[max(numeral.start - 12, 0) : numeral.start]) or _DENIED_AFTER.match(
+            text, numeral.end
+        ):
+            continue
+        last = found[-1] if found else None
+        if last and last.value != numeral.value and _JOINS_TWO.fullmatch(text, last.end, numeral.start):
+            last.doubt = numeral.doubt = f'"{text[last.start : numeral.end]}" is a range or a choice of two'
+        found.append(numeral)
+    return found
+
+
+def _whole_numerals(text: str, decimal: str, percent_is_fraction: bool) -> Iterator[Numeral]:
+    """Parts that follow a word of scale make one number, as in 1億2000万 and "2 million 500 thousand"."""
+    parts: list[Decimal] = []
+    start = end = 0
+    negative = scaled = False
+    doubt: str | None = None
+    for match in _NUMBER.finditer(text):
+        scales = [_power(word) for word in re.findall(_SCALE, match["scales"] or "", re.IGNORECASE)]
+        for value in _values(match, decimal):
+            gap = text[end : match.start()] if match.start() - end < 2 else None
+            goes_on = gap in ("", "零") or (gap == " " and (scales or not text[end - 1].isascii()))
+            if parts and not (scaled and goes_on and value < parts[-1] and not match["minus"]):
+                yield Numeral(_total(parts, negative), start, end, doubt)
+                parts = []
+            if not parts:
+                start, negative, doubt = match.start(), bool(match["minus"] or match["below"]), None
+            elif value < 10 and not scales and gap == "" and parts[-1] >= 1000:
+                doubt = f'"{text[start : match.end()]}" may be short for a rounder number'  # 3万5 is 35,000.
+            if letter := (match["letter"] or "").lower():
+                alone = match["money"] or "." in match["digits"] or len(text) - len(match[0]) < 3
+                if not _NAMES_A_PLACE.search(text[max(start - 12, 0) : start]):
+                    value = _shifted(value, _LETTER_SCALES[letter])
+                    doubt = f'"{match[0]}" may be billions or a name' if letter == "b" and not alone else None
+            parts.append(_shifted(value, -2 if match["percent"] and percent_is_fraction else 0))
+            for power in scales:  # A scale multiplies all the smaller parts before it: 3千5百万.
+                total = parts.pop()
+                while parts and parts[-1] < 10**power:
+                    total += parts.pop()
+                parts.append(_shifted(total, power))
+            end, scaled = match.end(), bool(scales)
+    if parts:
+        yield Numeral(_total(parts, negative), start, end, doubt)
+
+
+def _values(match: re.Match[str], decimal: str) -> Iterator[Decimal]:
+    for digits in _ungrouped(match["digits"], decimal):
+        value = Decimal(digits)
+        if match["power"] and value and len(digits) < 100:
+            value **= int(match["power"])
+        if match["divisor"]:
+            value = value / Decimal(match["divisor"].replace(",", "")) + Decimal(match["whole"] or 0)
+        yield _shifted(value, int(match["exponent"] or 0))
+
+
+def _power(word: str) -> int:
+    return next(power for words, power in _SCALES.items() if re.fullmatch(words, word.strip(), re.IGNORECASE))
+
+
+def _shifted(value: Decimal, power: int) -> Decimal:
+    """Multiplying would round to Decimal's 28 digits."""
+    return Decimal(f"{value:f}e{power}") if power else value
+
+
+def _total(parts: list[Decimal], negative: bool) -> Decimal:
+    total = sum(parts[1:], parts[0])
+    return total.copy_negate() if negative else total
+
+
+def _ungrouped(digits: str, decimal: str) -> list[str]:
+    """Plain decimal spellings: one as a rule, several for a list like 1,2,3, and none for version 1.2.3."""
+    digits = re.sub(r"[^\d.,]", "", digits)
+    for point in (decimal, "," if decimal == "." else "."):
+        group = "[,]" if point == "." else "[.]"
+        if re.fullmatch(rf"(\d*|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})([{point}]\d+)?", digits):
+            return [re.sub(group, "", digits).replace(",", ".")]
+    return [part for part in digits.split(",") if part.count(".") < 2]

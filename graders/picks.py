@@ -1,0 +1,168 @@
+"""Telling which label a reply picks. Only clear forms count: a label that is merely mentioned is no pick."""
+
+import re
+from collections.abc import Collection, Iterator
+from enum import Enum, auto
+
+from backslide.graders.reading import as_data, as_text, fold, one_spelling
+from backslide.graders.visible import rendered
+from backslide.graders.words import places
+
+_WRAPPING = " *`\"'.!?:()[]{}「」『』【】«»¡¿।"
+_YES_AND_NO = [
+    set(pair.split("/"))
+    for pair in [
+        "yes/no",
+        "true/false",
+        "ja/nein",
+        "oui/non",
+        "sí/no",
+        "sim/não",
+        "да/нет",
+        "是/否",
+        "是/不是",
+        "はい/いいえ",
+        "예/아니요",
+    ]
+]
+#: How far before and after a label its clause is read.
+_REACH = 120
+_LONGEST = 20_000
+
+# These match folded text. A language that has a word in _ANNOUNCES or _AFFIRMS must have its negations in _DOUBT.
+_OPEN, _CLOSE = r"""[ "'(\[{「『【«]*""", r"""[ "')\]}」』】»]*"""
+_OPTION = r"(?:(?:option|choice|letter|opción|opção|opzione|вариант|选项|選択肢) ?)?"
+_COPULA = r"(?:is|are|would be|will be|ist|lautet|est|es|é|è|это|是|为|為|は|은|는)"
+_HEADING = (
+    r"(?:\b(?:answer|label|category|intent|choice|class|classification|sentiment|verdict|result|antwort"
+    r"|kategorie|ergebnis|réponse|catégorie|respuesta|resposta|risposta|categor[ií]a|antwoord|ответ|категория"
+    r"|odpowiedź|cevap|jawaban|svar|đáp án|उत्तर|الإجابة|الجواب)"
+    r"|答案|答え|回答|解答|正解|类别|類別|分类|分類|标签|情感|结果|結果|정답|답변|답|분류|คำตอบ)"
+)
+_ANNOUNCES = re.compile(
+    rf"""(?:{_HEADING}["']? ?(?:{_COPULA} ?:?|[:=])\s*|\\boxed ?(?:{{\\text\w*)?|<{_HEADING}>\s*)"""
+    rf"{_OPEN}{_OPTION}{_OPEN}$"
+)
+_AFFIRMS = re.compile(
+    r"(?:\b(?:is|it's|that's|but|go with|choose|pick|select|say|(?:it|this|classified) as|ist|sondern|est|es|é|è"
+    rf"|это) |是|为|选|选择)(?:(?:clearly|definitely|about|an?|the|eine?|una?|une) ){{0,2}}{_OPEN}{_OPTION}{_OPEN}$"
+)
+_IS_RIGHT = re.compile(
+    rf"{_CLOSE}(?:(?:is|seems|looks|ist) (?:the )?(?:right|correct|best|answer|richtig)|正确|が正解です)"
+    r"(?: (?:answer|one|option|choice))?(?:$|[.!,\n])"
+)
+_DOUBT = re.compile(
+    r"n't|\bn'|\b(?:not|no|never|neither|nor|cannot|hardly|wrong|incorrect|unlikely|if|whether|unless|either|or"
+    r"|maybe|perhaps|might|could|doubt|unsure|unclear|nicht|kein\w*|nie|falsche?|ob|oder|vielleicht|ne|pas|non|ou"
+    r"|si|mauvaise|não|nunca|o|incorrecta|errada|sbagliata|niet|fout|не|ли|или|неверный|неправильный|yanlış"
+    r"|salah|bukan|fel|sai)\b|不|非|没|否|错|錯|或|可能|也许|如果|誤|間違|오답|아니|ไม่|ผิด|गलत|خاطئ"
+)
+_DENIES = re.compile(
+    rf"(?:(?:\b(?:not|non|nicht|keine?|pas|nothing to do with)|n't)[- ](?:about )?(?:an? |the )?|不是?|非){_OPEN}$"
+)
+_RULED_OUT = re.compile(
+    rf"{_CLOSE}[.:]? ?(?:is(?: wrong| incorrect|(?: not|n't) (?:right|correct|it|the answer))|ist falsch)\b"
+)
+#: As in "Refund: no". After a letter, as in "B: No", it is the option's own text.
+_ANSWERED_NO = re.compile(rf"{_CLOSE}[:?=-] ?(?:no|false|wrong|incorrect|nein|non|否)\b(?! \w)")
+_OFFERS_ANOTHER = re.compile(rf"{_CLOSE},? ?(?:(?:or|oder|ou|and/or)\b|/|或|(?:and|&) [(\[])")
+_ENDS_CLAUSE = re.compile(
+    rf"(?:です|입니다|的)?(?:[ \"'」』】»]*(?:$|\n|[!:;।]|\.(?!\d)"
+    rf"|</)|[)\]}}](?!\w)| [-(]| because |{_CLOSE}(,)(?!\d))"
+)
+_OPENS_CLAUSE = re.compile(rf"(?:^|[.!?;\n]|([,:]))[ #>•-]*{_OPEN}(?:so,? )?{_OPTION}{_OPEN}$")
+_CLAUSE = re.compile(r"[.!?;,\n]|(?=\bbut |\bsondern |而是)")
+_SECOND_THOUGHTS = re.compile(
+    r"\b(?:wait|correction|warte|attends|espera)[,.!:]|\b(?:on second thoughts?"
+    r"|scratch that|just kidding)\b|等等,|不对"
+)
+_ARTICLE = re.compile(r"'| (?!is\b|ist\b|or\b|and\b|seems\b|looks\b)[a-z]")
+
+
+class _Use(Enum):
+    """How a reply uses a label at one place."""
+
+    ANNOUNCED = auto()  # "Answer: B"
+    ALONE = auto()  # It is a sentence of its own, or heads one: "B) Paris".
+    AFFIRMED = auto()  # "It is a refund", "A seems right"
+    ASIDE = auto()  # It is a clause of its own inside a sentence: "Yes, or rather, no."
+    MENTIONED = auto()
+    DENIED = auto()
+
+
+def as_label(text: str) -> str:
+    """One spelling for a label, without the punctuation around it."""
+    spelled = fold(text.replace("_", " "))
+    return spelled.strip(_WRAPPING) or spelled
+
+
+def rivals_of(labels: Collection[str]) -> set[str]:
+    """The other options that go without saying: "no" beside "yes", and other letters beside "B"."""
+    groups = [*_YES_AND_NO, set("abcdefgh")]
+    return {rival for group in groups if not group.isdisjoint(labels) for rival in group}
+
+
+def picked_label(reply: str, labels: Collection[str], *, all_known: bool) -> str | None:
+    """The one label that the reply clearly picks, or None.
+
+    Unless the labels are `all_known`, a rival could go unseen, so the label must be announced or come first.
+    """
+    if isinstance(data := as_data(reply), dict | list) and len(data) == 1:
+        reply = as_text(*(data.values() if isinstance(data, dict) else data))
+    lines = one_spelling(rendered(reply)).replace("_", " ").strip().splitlines()
+    cased = "\n".join(fold(line, case_sensitive=True) for line in lines)
+    if (whole := as_label(cased)) in labels:
+        return whole
+    text = cased.casefold()
+    if len(text) > _LONGEST:  # The answer of a long reply is at its end, and is announced there.
+        text, cased, all_known = "x " + text[-_LONGEST:], "x " + cased[-_LONGEST:], False
+    uses = sorted(_uses(text, cased if len(cased) == len(text) else text.upper(), labels, all_known))
+    if announced := [number for number, (_, _, use) in enumerate(uses) if use is _Use.ANNOUNCED]:
+        uses = uses[announced[-1] :]  # What comes before the last announcement is reasoning.
+    firm = (_Use.ANNOUNCED, _Use.ALONE, _Use.AFFIRMED)
+    picks = [(start, label, use) for start, label, use in uses if use in firm]
+    if not picks:
+        return None
+    start, pick, use = picks[0]
+    if not (all_known or announced or (use is _Use.ALONE and not any(map(str.isalnum, text[:start])))):
+        return None
+    harmless = (_Use.DENIED,) if use is _Use.AFFIRMED else (_Use.DENIED, _Use.MENTIONED)
+    contested = any(how is _Use.DENIED if label == pick else how not in harmless for _, label, how in uses)
+    return None if contested or _SECOND_THOUGHTS.search(text, start) else pick
+
+
+def _uses(text: str, cased: str, labels: Collection[str], all_known: bool) -> Iterator[tuple[int, str, _Use]]:
+    """Each place where a label stands. Of "refund" and "refund status", the longer one takes the place."""
+    taken: set[int] = set()
+    for label in sorted(labels, key=len, reverse=True):
+        for start in places(label, text, whole=True):
+            end = start + len(label)
+            if start in taken or end - 1 in taken:
+                continue
+            taken.update(range(start, end))
+            use = _use(label, text[max(start - _REACH, 0) : start], text[end : end + _REACH], all_known)
+            is_word = cased[start].islower() or (label in "ai" and _ARTICLE.match(text, end))
+            if not (len(label) == 1 and is_word and use not in (_Use.ANNOUNCED, _Use.ALONE)):
+                yield start, label, use
+
+
+def _use(label: str, before: str, after: str, all_known: bool) -> _Use:
+    if _DENIES.search(before[-40:]) or _RULED_OUT.match(after) or (label[1:] and _ANSWERED_NO.match(after)):
+        return _Use.DENIED
+    if _OFFERS_ANOTHER.match(after):
+        return _Use.ASIDE
+    everyday = len(label) == 1 or any(label in pair for pair in _YES_AND_NO)  # as "no" is in "no problem"
+    end = _ENDS_CLAUSE.match(after)
+    ends = end and (all_known or everyday or not end[1])  # After a comma, an unknown label may follow.
+    lead = before.rstrip()[-50:] + before[len(before.rstrip()) :][-1:]
+    if ends and (heading := _ANNOUNCES.search(lead)):
+        return _Use.MENTIONED if _DOUBT.search(_CLAUSE.split(lead[: heading.start()])[-1]) else _Use.ANNOUNCED
+    opens = _OPENS_CLAUSE.search(before[-30:] if len(before) <= 30 else "x" + before[-30:])
+    if opens and ends:
+        return _Use.ASIDE if opens[1] else _Use.ALONE
+    if (opens and _IS_RIGHT.match(after)) or ((ends or not everyday) and _AFFIRMS.search(lead)):
+        rest = re.split(r"[.!\n]", after, maxsplit=1)[0]
+        hedged = _DOUBT.search(_CLAUSE.split(before)[-1]) or _DOUBT.search(_CLAUSE.split(after)[0])
+        if not (hedged or re.search(r"\?|\b(?:but|aber|mais|pero)\b|但|吗", rest)):
+            return _Use.AFFIRMED
+    return _Use.MENTIONED
