@@ -10,6 +10,7 @@ import orjson
 from backslide.calibration.draw import Candidate, draw
 from backslide.calibration.labels import ENDING, Item, item_id, read_items, write_items
 from backslide.calls.record import Call
+from backslide.calls.steps.stored import read_calls
 from backslide.errors import InputError
 from backslide.grade import Grader
 from backslide.graders.repairs import messages
@@ -34,7 +35,7 @@ _CANDIDATES = """
     group by case_id, category, content
 """
 _DRAWN = """
-    select case_id, sample, inputs, expect, metadata, output, output_type, calls
+    select case_id, sample, inputs, expect, metadata, output, output_type, calls, texts, requests
     from raw.results join (select case_id, inputs, expect, metadata from raw.cases) using (case_id)
     where phase = 'first' and list_contains(?, case_id)
 """
@@ -102,7 +103,7 @@ def _item(
 ) -> Item:
     """An output to label. It keeps the task's prompt and the baseline's output only if a judge saw them."""
     names = [judge.name for judge in judges]
-    calls = [Call(**call) for call in row["calls"] or ()]
+    calls = read_calls(row)
     shown = "\n".join(text for call in calls if call.grader in names for _, text in messages(call))
     last = next((call for call in reversed(calls) if call.role == "task" and call.reply), Call())
     sent = [text for role, text in messages(last) if role != "assistant"]
