@@ -183,7 +183,12 @@ def test_integers_keep_all_their_digits(thought, said, right):
 
 
 def test_exact_match_ignores_style_but_not_content():
-    same = [("Paris", "**Paris**"), ("a-b", "a‑b"), ({"t": "a </think>"}, '{"t":"a </think>"}'), (8, "**８**")]
+    same = [
+        ("Paris", "**Paris**"),
+        ("a-b", "a‑b"),
+        ({"t": "a </think>"}, '{"t":"a </think>"}'),
+        (8, "**８**"),
+    ]
     assert all(against(graders.exact_match(), *pair) for pair in same)
     differ = [("__init__", "init"), ("234", "2*3*4"), ("5", "> 5"), ("a\n  b", "a\nb"), ("5", "- 5")]
     assert not any(against(graders.exact_match(), *pair) for pair in differ)
