@@ -2,93 +2,88 @@
 
 import asyncio
 from contextlib import aclosing, closing
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from backslide.calls.exchange import Exchange
 from backslide.calls.faults import FaultKind, HttpResult
-from backslide.calls.interception.driver import Download, open_exchange, run, run_async
+from backslide.calls.interception.driver import (
+    Download,
+    model_endpoint,
+    open_exchange,
+    other_request,
+    run,
+    run_async,
+)
 from backslide.calls.interception.streams import AsyncStream, SyncStream
-from backslide.calls.protocols.api import Endpoint
-from backslide.calls.scope import Scope
-from backslide.calls.waiting import Send
 
 
 class HttpxTransport:
     """Stands in for a client's transport for one request."""
 
-    def __init__(self, httpx: ModuleType, inner: Any, scope: Scope, endpoint: Endpoint) -> None:
-        self.httpx, self.inner, self.scope, self.endpoint = httpx, inner, scope, endpoint
+    def __init__(self, httpx: ModuleType, inner: Any) -> None:
+        self.httpx, self.inner = httpx, inner
 
     def handle_request(self, request: Any) -> Any:
-        exchange = self._open(request, request.read()) if request.method == "POST" else None
-        if exchange is None:
+        url = str(request.url)
+        endpoint = model_endpoint(request.method, url)
+        exchange = endpoint and open_exchange(endpoint, url, request.read(), _headers(request))
+        if not exchange:
+            request.headers.update(other_request(url))
             return self.inner.handle_request(request)
 
-        def send(step: Send) -> HttpResult:
-            download = Download(exchange, step, self.httpx.ReadTimeout)
+        def send(download: Download) -> HttpResult:
             try:
-                response = self.inner.handle_request(self._request(request, step))
-                if not download.streams(response):
-                    with closing(response):
-                        for chunk in response.iter_bytes():
-                            download.add(chunk)
+                response = self.inner.handle_request(self._request(request, download))
+                if download.begin(response.status_code, response.headers.items()):
+                    stream = _subclass(SyncStream, self.httpx.SyncByteStream)
+                    return download.result(partial(stream, response.iter_bytes(), response.close))
+                with closing(response):
+                    for chunk in response.iter_bytes():
+                        download.add(chunk, self.httpx.ReadTimeout)
             except self.httpx.RequestError as error:
                 return HttpResult(exception=error, kind=self._kind(error))
-            return download.result(response)
+            return download.result()
 
-        result = run(exchange, send)
-        if result.stream is None:
-            return self._response(result, self.httpx.ByteStream(result.content))
-        stream = _subclass(SyncStream, self.httpx.SyncByteStream)
-        return self._response(result, stream(exchange, result, result.stream.iter_bytes()))
+        return self._response(run(exchange, send))
 
     async def handle_async_request(self, request: Any) -> Any:
-        task = asyncio.current_task()
-        exchange = self._open(request, await request.aread(), task) if request.method == "POST" else None
-        if exchange is None:
+        url, task = str(request.url), asyncio._get_running_loop() and asyncio.current_task()
+        endpoint = model_endpoint(request.method, url)
+        exchange = endpoint and open_exchange(endpoint, url, await request.aread(), _headers(request), task)
+        if not exchange:
+            request.headers.update(other_request(url))
             return await self.inner.handle_async_request(request)
 
-        async def send(step: Send) -> HttpResult:
-            download = Download(exchange, step, self.httpx.ReadTimeout)
+        async def send(download: Download) -> HttpResult:
             try:
-                response = await self.inner.handle_async_request(self._request(request, step))
-                if not download.streams(response):
-                    async with aclosing(response):
-                        async for chunk in response.aiter_bytes():
-                            download.add(chunk)
+                response = await self.inner.handle_async_request(self._request(request, download))
+                if download.begin(response.status_code, response.headers.items()):
+                    stream = _subclass(AsyncStream, self.httpx.AsyncByteStream)
+                    return download.result(partial(stream, response.aiter_bytes(), response.aclose))
+                async with aclosing(response):
+                    async for chunk in response.aiter_bytes():
+                        download.add(chunk, self.httpx.ReadTimeout)
             except self.httpx.RequestError as error:
                 return HttpResult(exception=error, kind=self._kind(error))
-            return download.result(response)
+            return download.result()
 
-        result = await run_async(exchange, send)
-        if result.stream is None:
-            return self._response(result, self.httpx.ByteStream(result.content))
-        stream = _subclass(AsyncStream, self.httpx.AsyncByteStream)
-        return self._response(result, stream(exchange, result, result.stream.aiter_bytes()))
+        return self._response(await run_async(exchange, send))
 
-    def _open(self, request: Any, content: bytes, task: object = None) -> Exchange | None:
-        headers = {
-            name.decode("latin-1").lower(): value.decode("latin-1") for name, value in request.headers.raw
-        }
-        return open_exchange(self.scope, self.endpoint, content, headers, task)
-
-    def _request(self, request: Any, step: Send) -> Any:
-        """The client's own request, or a copy with the step's body and time limit."""
-        if step.content is request.content and not step.timeout:
+    def _request(self, request: Any, download: Download) -> Any:
+        """The client's own request, or a copy with the attempt's body and time limit."""
+        if download.content is request.content and not download.timeout:
             return request
-        # A provider answers a repeated idempotency key from its own cache.
-        dropped = (b"content-length", b"transfer-encoding", b"idempotency-key" if step.timeout else b"")
-        headers = [header for header in request.headers.raw if header[0].lower() not in dropped]
+        headers = [header for header in request.headers.raw if not download.outdated(header[0].decode())]
         extensions = dict(request.extensions)
-        if step.timeout:
-            extensions[FaultKind.TIMEOUT] = self.httpx.Timeout(step.timeout).as_dict()
+        if download.timeout:
+            extensions["timeout"] = self.httpx.Timeout(download.timeout).as_dict()
         return self.httpx.Request(
-            "POST", request.url, headers=headers, content=step.content, extensions=extensions
+            "POST", request.url, headers=headers, content=download.content, extensions=extensions
         )
 
-    def _response(self, result: HttpResult, stream: Any) -> Any:
+    def _response(self, result: HttpResult) -> Any:
+        stream = result.stream() if result.stream else self.httpx.ByteStream(result.content)
         headers = [(name.encode(), value.encode()) for name, value in result.headers.items()]
         return self.httpx.Response(result.status, headers=headers, stream=stream)
 
@@ -100,6 +95,10 @@ class HttpxTransport:
                 FaultKind.KEY if "Bearer" in str(error) else FaultKind.REJECTED
             )  # an empty key makes an illegal header
         return FaultKind.TIMEOUT if isinstance(error, self.httpx.TimeoutException) else FaultKind.FAILING
+
+
+def _headers(request: Any) -> dict[str, str]:
+    return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in request.headers.raw}
 
 
 @cache

@@ -1,9 +1,13 @@
 """Carries a sample's scope into the threads that its task starts or borrows."""
 
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
+from backslide.calls.gateway.outside import SetupScope, stray
+from backslide.calls.interception.wrapping import wrap
 from backslide.calls.scope import Scope, accepting, current
 
 
@@ -38,20 +42,47 @@ def carried(function: Callable[..., Any], scope: Scope, *, lasting: bool = False
 
 
 def active() -> Scope | None:
-    """The scope of a call made here and now.
+    """The scope of a model call made here and now.
 
     A thread that outlives the sample that started it may be serving any sample, so its calls belong to none.
+    The same goes for what was started while the suite was imported.
     """
     scope = current.get()
     if scope is None or not scope.finished:
         return scope
     job = thread_job.get()
-    if job is None or job.scope is not scope or not job.lasting:
+    if not (isinstance(scope, SetupScope) or (job and job.scope is scope and job.lasting)):
         return scope
-    if scope.meter.closed:
-        return None
-    scope.meter.note(
-        "A thread made model calls after the sample that started it had ended. They count against the "
-        "budget, but are not replayed or stored. Hand such work to a ThreadPoolExecutor."
+    return stray(
+        "A thread made model calls after the sample that started it had ended, or was started by no sample.",
+        "Hand such work to a ThreadPoolExecutor.",
+        scope.meter,
     )
-    return Scope(scope.meter, None, 0)
+
+
+def patch_threads(module: Any) -> None:
+    @wrap(module.Thread, "start")
+    def start(original: Callable[..., Any], thread: threading.Thread) -> None:
+        if scope := current.get():
+            thread.run = carried(thread.run, scope, lasting=True)  # type: ignore[method-assign]
+        original(thread)
+
+
+def patch_thread_executor(module: Any) -> None:
+    wrap(module.ThreadPoolExecutor, "submit")(partial(hand_over, carried))
+
+
+def hand_over(
+    carry: Callable[[Any, Scope], Any], original: Callable[..., Any], pool: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Submit a job to a pool with the sample's scope. The pool's worker gets none: it goes on to other jobs."""
+    scope = current.get()
+    if scope and args:
+        args = (carry(args[0], scope), *args[1:])
+    elif scope and "func" in kwargs:
+        kwargs["func"] = carry(kwargs["func"], scope)
+    token = current.set(None)
+    try:
+        return original(pool, *args, **kwargs)
+    finally:
+        current.reset(token)

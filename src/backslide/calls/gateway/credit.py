@@ -1,0 +1,68 @@
+"""Tells whose call a service is making: by its trace context, or else because one sample runs at a time."""
+
+import os
+import threading
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from backslide.calls.scope import Scope
+
+_MIXED = (
+    "The service passes trace context on with only some of its model calls, so one could not be credited to its "
+    "sample. Give the Service one_at_a_time=True."
+)
+
+
+class Turns:
+    """The samples that may be talking to the suite's services now.
+
+    They go one at a time, until one has shown that each of its calls comes with its trace id.
+    """
+
+    def __init__(self, *, one_at_a_time: bool) -> None:
+        self.together = False
+        self.abandoned = False  # A sample timed out, and the service may still be making its calls, untraced.
+        self._untraced, self._traced = one_at_a_time, False
+        self._inside: list[Scope] = []
+        self._ids: WeakKeyDictionary[Scope, str] = WeakKeyDictionary()
+        self._by_id: WeakValueDictionary[str, Scope] = WeakValueDictionary()
+        self._lock = threading.RLock()
+
+    def take(self, scope: Scope) -> bool:
+        """Let a sample in, if it is its turn."""
+        with self._lock:
+            for ended in [each for each in self._inside if each.closed]:
+                self.abandoned |= ended.given_up and not self.together
+                self.give_back(ended)
+            if scope not in self._inside:
+                if self._inside and not self.together:
+                    return False
+                self._inside.append(scope)
+            return True
+
+    def give_back(self, scope: Scope) -> None:
+        with self._lock:
+            if scope in self._inside:
+                self._inside.remove(scope)
+                self.together = self._traced and not self._untraced
+
+    def traceparent(self, scope: Scope) -> str:
+        """The W3C header for a sample's request to a service. Each sample is a trace."""
+        with self._lock:
+            trace = self._ids.setdefault(scope, os.urandom(16).hex())
+            self._by_id[trace] = scope
+        return f"00-{trace}-{os.urandom(8).hex()}-01"
+
+    def owner(self, traceparent: str) -> Scope | None:
+        """The sample of a call that came with this header. If it could be any of several, none gets a score."""
+        with self._lock:
+            if scope := self._by_id.get(traceparent[3:35]):
+                self._traced = True
+                return scope
+            inside = [each for each in self._inside if not each.closed]
+            if inside:
+                self._untraced, self.together = True, False
+            if len(inside) == 1:
+                return inside[0]
+            for each in inside:
+                each.provider_error = _MIXED
+            return None

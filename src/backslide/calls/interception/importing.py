@@ -1,0 +1,68 @@
+"""The model calls that an application makes while its suite is imported, as when it embeds an index."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from backslide.calls.budget import Budget
+from backslide.calls.gateway.outside import Outside, SetupScope
+from backslide.calls.interception.patches import install
+from backslide.calls.meter import Meter
+from backslide.calls.scope import current
+from backslide.calls.settings import Models
+from backslide.errors import InputError
+from backslide.options import Spending
+
+_last = (
+    ExitStack()
+)  # A program that the import started may need its gateway until the suite is imported again.
+
+
+@contextmanager
+def watch_import(cache: Path, spending: Spending, *, estimate: bool = False) -> Iterator[None]:
+    """Replay and meter the calls made in the block, under the promises of the run that will follow.
+
+    That run counts their bill against its budget, and reports it. The suite's `Models` is not known yet, so only
+    providers' own hosts and those in their usual variables are replayed.
+    """
+    install()
+    _last.close()
+    meter = Meter(
+        cache,
+        Models(),
+        fresh=spending.fresh,
+        offline=spending.offline or estimate,
+        budget=Budget(spending.budget, spending.max_calls, advice="Raise it."),
+    )
+    outside = Outside(meter, capped=spending.budget is not None)
+    _last.callback(outside.close)
+    scope = SetupScope(meter)
+    token = current.set(scope)
+    try:
+        with outside.while_importing(scope):
+            yield
+    except InputError:
+        _refuse_if_kept_from_calling(scope, estimate)
+        raise
+    else:
+        _refuse_if_kept_from_calling(scope, estimate)
+    finally:
+        current.reset(token)
+        scope.close(finished=True)
+        meter.close()
+
+
+def _refuse_if_kept_from_calling(scope: SetupScope, estimate: bool) -> None:
+    """An application that swallowed the refusal is not the one to be tested: its index may be empty."""
+    meter, calls = scope.meter, "The suite calls a model while it is imported"
+    if meter.offline and scope.provider_error:
+        option = "--estimate" if estimate else "--offline"
+        why = meter.stopped or f"That call has no recording. Run the suite once without {option}."
+        raise InputError(f"{calls}. {why} No model was called.")
+    if meter.budget.exhausted and not meter.budget.ran_out:
+        raise InputError(
+            f"{calls}, and that model's price is not known so early. Run it once without a budget: those calls "
+            "are replayed from then on."
+        )
+    if meter.stopped and scope.provider_error:
+        raise InputError(f"{calls}. {meter.stopped}")

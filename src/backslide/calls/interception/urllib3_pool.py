@@ -1,0 +1,113 @@
+"""Carries an exchange over urllib3, and so over requests and boto3. Imported only once urllib3 has been."""
+
+import inspect
+import io
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from http.client import responses
+from typing import Any
+
+import urllib3
+from urllib3 import exceptions
+
+from backslide.calls.faults import FaultKind, HttpResult
+from backslide.calls.interception.driver import Download, model_endpoint, open_exchange, other_request, run
+from backslide.calls.interception.streams import StreamAsFile, SyncStream
+
+_CHUNK_BYTES = 65_536
+
+
+def urlopen(original: Callable[..., Any], pool: Any, *args: Any, **options: Any) -> Any:
+    """Stands in for `HTTPConnectionPool.urlopen`, which is `original`."""
+    options.update(zip(_parameters(original), args, strict=False))
+    host = f"[{pool.host}]" if ":" in pool.host else pool.host
+    url = options["url"]  # whole only on the way through a proxy
+    url = f"{pool.scheme}://{host}{f':{pool.port}' if pool.port else ''}{url}" if url[:1] == "/" else url
+    headers = pool.headers if options.get("headers") is None else options["headers"]
+    exchange = None
+    if (endpoint := model_endpoint(options["method"], url)) and (content := _whole(options.get("body"))):
+        named = {_text(name).lower(): _text(value) for name, value in headers.items()}
+        exchange = open_exchange(endpoint, url, content, named)
+    if not exchange:
+        if added := other_request(url):
+            options["headers"] = urllib3.HTTPHeaderDict(headers)
+            options["headers"].update(added)
+        return original(pool, **options)
+
+    def send(download: Download) -> HttpResult:
+        attempt = options | {"body": download.content, "preload_content": False, "chunked": False}
+        attempt["headers"] = {name: value for name, value in headers.items() if not download.outdated(name)}
+        if download.timeout:
+            attempt["timeout"] = download.timeout
+        try:
+            response = original(pool, **attempt)
+            if download.begin(response.status, response.headers.items()):
+                return download.result(partial(SyncStream, _chunks(response), partial(_close, response)))
+            try:
+                for chunk in _chunks(response):
+                    download.add(chunk, partial(exceptions.ReadTimeoutError, pool, options["url"]))
+            finally:
+                _close(response)
+        except exceptions.HTTPError as error:
+            return HttpResult(exception=error, kind=_kind(error))
+        return download.result()
+
+    return _response(run(exchange, send), options)
+
+
+def _response(result: HttpResult, options: dict[str, Any]) -> urllib3.HTTPResponse:
+    body: Any = StreamAsFile(result.stream()) if result.stream else io.BytesIO(result.content)
+    response = urllib3.HTTPResponse(
+        body,
+        result.headers,
+        result.status,
+        version=11,
+        reason=responses.get(result.status),
+        preload_content=options.get("preload_content", True),
+        request_url=options["url"],
+    )
+    if result.stream and not options.get("preload_content", True):
+        response.stream = lambda *args, **kwargs: body.chunks  # type: ignore[method-assign]
+    return response
+
+
+@cache
+def _parameters(original: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(original).parameters)[1:]
+
+
+def _whole(body: Any) -> bytes | None:
+    """A body's bytes, unless it can be read only once."""
+    if isinstance(body, io.BytesIO):
+        return body.getvalue()[body.tell() :]
+    return (
+        body.encode()
+        if isinstance(body, str)
+        else bytes(body)
+        if isinstance(body, bytes | bytearray)
+        else None
+    )
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _chunks(response: Any) -> Iterator[bytes]:
+    """The body's chunks as they arrive. Before urllib3 2.2, only a chunked body can be read that way."""
+    if not hasattr(response, "read1"):
+        return response.stream(_CHUNK_BYTES, decode_content=True)
+    return iter(partial(response.read1, _CHUNK_BYTES, decode_content=True), b"")
+
+
+def _close(response: Any) -> None:
+    """A connection whose body was read to its end is already back in the pool."""
+    response.close()
+    response.release_conn()
+
+
+def _kind(error: Exception) -> FaultKind:
+    reason = error.reason if isinstance(error, exceptions.MaxRetryError) else error
+    if isinstance(reason, exceptions.ConnectTimeoutError | exceptions.SSLError | exceptions.ProxyError):
+        return FaultKind.UNREACHABLE
+    return FaultKind.TIMEOUT if isinstance(reason, exceptions.ReadTimeoutError) else FaultKind.FAILING
