@@ -23,7 +23,7 @@ from backslide.errors import InputError
 from backslide.options import Mode, Options
 from backslide.provenance.files import UsedFiles, edited_since
 from backslide.provenance.git import Checkout, checkout, project_root
-from backslide.store.files import Store, new_id, now
+from backslide.store.files import Store, now
 from backslide.store.journal import claim, recover
 from backslide.store.runs import StoredRun, exporting
 from backslide.store.views import Views
@@ -43,7 +43,7 @@ def stage(suite: Suite, options: Options, cleanup: ExitStack) -> Run:
     recover(store)
     options, parent = continuation.options_from(store, suite, options)
     run = prepare(
-        suite, options, store, parent.run_id if parent and options.mode == Mode.RESUME else new_id()
+        suite, options, store, parent.run_id if parent and options.mode == Mode.RESUME else store.new_run_id()
     )
     for run_id in run.baseline.cases["run_id"].unique() if run.baseline else ():
         store.check_files(run_id)

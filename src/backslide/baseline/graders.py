@@ -34,7 +34,7 @@ class GraderChanges:
     removed: list[str]
     edited: list[str]  # Its code or settings differ.
     rejudged: list[str]  # Another version of its model judged.
-    upgraded: list[str]  # It is another version of a built-in grader.
+    upgraded: list[str]  # It is another version of a built-in grader, and some grades differ.
     shared: list[str]
     renamed: dict[str, str]  # from the baseline's name
 
@@ -55,7 +55,7 @@ class GraderChanges:
             models = baseline.judge_versions(old), run.judge_versions(name)
             if before[old].code != now[name].code and before[old].code and now[name].code:
                 edited.append(name)
-            elif before[old].version != now[name].version:
+            elif before[old].version != now[name].version and not _same_grades(baseline, old, run, name):
                 upgraded.append(name)
             elif all(models) and models[0] != models[1]:
                 rejudged.append(name)
@@ -108,6 +108,20 @@ class GraderChanges:
             )
         grades = grades.filter(pl.col("source").is_in(self.shared))
         return self.common(replace(evidence, samples=evidence.samples.filter(wanted), grades=grades))
+
+
+def _same_grades(baseline: Snapshot, old: str, run: Snapshot, name: str) -> bool:
+    """Tell whether a grader gave each unedited case the same results on both sides. Then its upgrade hides nothing."""
+    unedited = baseline.cases.join(run.cases.filter("selected"), on=["case_id", "case_hash"], how="semi")
+    before, now = (
+        side.evidence.grades.filter(source=source)
+        .join(unedited, on="case_id", how="semi")
+        .group_by("case_id")
+        .agg(pl.col("passed", "score").mean().round(6))
+        .sort("case_id")
+        for side, source in ((baseline, old), (run, name))
+    )
+    return before.equals(now)
 
 
 def _ids(side: Snapshot) -> dict[str, GraderId]:

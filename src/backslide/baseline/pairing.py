@@ -7,12 +7,9 @@ import polars as pl
 
 from backslide.baseline.graders import GraderChanges as GraderChanges
 from backslide.baseline.snapshot import Snapshot, hidden_id
-from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.gate.evidence import PASSED, Evidence, outcome_in
 from backslide.options import Selection
 from backslide.states import Outcome
-
-MIN_PAIRED = 0.9
 
 
 class Pairing(StrEnum):
@@ -68,67 +65,6 @@ def pair(baseline: Snapshot | None, run: Snapshot, selection: Selection) -> pl.D
             .otherwise(pl.lit(Pairing.PAIRED.value)),
         )
     )
-
-
-def unpair_ungraded(pairs: pl.DataFrame, *sides: Evidence) -> pl.DataFrame:
-    """Mark as edited the cases that no shared grader checked: they have nothing to compare."""
-    for side in sides:
-        lost = side.samples.filter(outcome_in(Outcome.UNGRADED), pl.col("full_outcome") != pl.col("outcome"))
-        unshared = pl.col("case_id").is_in(lost["case_id"].implode()) & (pl.col("pairing") == "paired")
-        pairs = pairs.with_columns(
-            pairing=pl.when(unshared).then(pl.lit(Pairing.EDITED.value)).otherwise("pairing")
-        )
-    return pairs
-
-
-def thin_categories(pairs: pl.DataFrame, unselected: pl.Series) -> list[Finding]:
-    """Find the categories in which too few of the baseline's cases can still be compared.
-
-    `unselected` has the baseline category of each case that is still in the suite, but was not run.
-    """
-    counts = (
-        pl.concat(
-            [
-                pairs.select(category="baseline_category", kept=pl.col("pairing") == "paired"),
-                pl.DataFrame({"category": unselected}).with_columns(kept=True),
-            ]
-        )
-        .drop_nulls("category")
-        .group_by("category")
-        .agg(pl.col("kept").sum(), pl.len())
-        .filter(pl.col("kept") < MIN_PAIRED * pl.col("len") - 1e-9)
-        .sort("category")
-    )
-    return [
-        Finding(
-            FindingKind.PAIRING,
-            FindingStatus.UNDECIDED,
-            f"Only {kept} of the baseline's {size} cases in {category} can still be compared: "
-            "the others were edited or removed. Accept a run to settle that.",
-            category=category,
-        )
-        for category, kept, size in counts.iter_rows()
-    ]
-
-
-def vanished_checks(baseline: Evidence, run: Evidence) -> list[Finding]:
-    """Find the checks that now apply to under half as many cases. A check that does not apply cannot fail."""
-    answered = run.samples.filter(outcome_in(Outcome.PASS, Outcome.FAIL))
-    sides = (
-        side.grades.select("grader", "case_id").unique().join(answered, on="case_id", how="semi")
-        for side in (baseline, run)
-    )
-    before, now = (dict(side["grader"].value_counts().rows()) for side in sides)
-    return [
-        Finding(
-            FindingKind.CHECK,
-            FindingStatus.WATCH,
-            f"The check {check} applied to {cases:,} cases in the baseline, and to {now.get(check, 0):,} now.",
-            measure=check,
-        )
-        for check, cases in sorted(before.items())
-        if now.get(check, 0) < cases / 2
-    ]
 
 
 def unpair_unshared(pairs: pl.DataFrame, *sides: Evidence) -> pl.DataFrame:

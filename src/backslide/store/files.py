@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from backslide.store.bucket import Bucket
 
 SEED_RUN = "_schema"
+_ID_TIME = "%Y%m%d-%H%M%S"
 
 
 class NoStore(InputError):
@@ -33,9 +34,9 @@ def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
 
-def new_id() -> str:
+def new_id(time: datetime | None = None) -> str:
     """Make an id that sorts by time, to the second."""
-    return f"{now():%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
+    return f"{time or now():{_ID_TIME}}-{os.urandom(3).hex()}"
 
 
 class Store:
@@ -170,6 +171,15 @@ class Store:
             starts = self.packs().parts().filter(TABLE == "starts")
             found = found.union(starts["run_id"]).difference(starts.filter(slot=PRUNED)["run_id"])
         return sorted(found)
+
+    def new_run_id(self) -> str:
+        """Make an id that sorts after those of the stored runs, even if the clock has stepped back."""
+        newest, run_id = max(self.run_ids(), default="").rpartition("-")[0], new_id()
+        if run_id >= newest:
+            return run_id
+        with suppress(ValueError):  # A folder that someone else put there.
+            return new_id(datetime.strptime(newest, _ID_TIME) + timedelta(seconds=1))
+        return run_id
 
     def packs(self) -> Packs:
         while self._packs is None or self._packs.ids != published(self.root):

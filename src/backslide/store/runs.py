@@ -21,7 +21,7 @@ from backslide.store.views import Views, export
 _RUN = """
     select runs.*, suite_file, task_hash, graders, gate, options
     from raw.runs as runs join raw.starts using (run_id)
-    order by runs.started_at desc
+    order by run_id[:15] desc, runs.started_at desc  -- An id starts with its second, which never steps back.
 """
 _ENUMS = {"status": RunStatus, "verdict": Verdict, "trigger": Trigger}
 
