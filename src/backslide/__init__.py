@@ -1,6 +1,7 @@
 """Catch regressions in LLM applications."""
 
 from backslide import graders
+from backslide.calls.gateway.service import Service
 from backslide.calls.settings import Models, Price, Usage
 from backslide.case import Case
 from backslide.errors import InputError
@@ -9,4 +10,16 @@ from backslide.grade import Grade, Sample
 from backslide.suite import Suite
 
 __version__ = "0.1.0"
-__all__ = ["Case", "Gate", "Grade", "InputError", "Models", "Price", "Sample", "Suite", "Usage", "graders"]
+__all__ = [
+    "Case",
+    "Gate",
+    "Grade",
+    "InputError",
+    "Models",
+    "Price",
+    "Sample",
+    "Service",
+    "Suite",
+    "Usage",
+    "graders",
+]

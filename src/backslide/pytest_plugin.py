@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from backslide import InputError, Suite
+from backslide.options import Options
 
 if TYPE_CHECKING:
     from backslide.report import Report
@@ -22,7 +23,7 @@ def run_suite(request: pytest.FixtureRequest) -> Callable[..., Report]:
     """
 
     def run(suite: Suite | str | os.PathLike[str], **options: Any) -> Report:
-        from backslide.suite_file import load_suite
+        from backslide.suite_file import load_to_run
 
         root = request.config.rootpath
         defaults: dict[str, Any] = {
@@ -30,8 +31,9 @@ def run_suite(request: pytest.FixtureRequest) -> Callable[..., Report]:
             "store": os.environ.get("BACKSLIDE_STORE") or root / ".backslide",
         }
         try:
-            loaded = suite if isinstance(suite, Suite) else load_suite(root / suite)
-            report = loaded.run(**defaults | options)
+            given = defaults | options
+            loaded = suite if isinstance(suite, Suite) else load_to_run(root / suite, Options.of(**given))
+            report = loaded.run(**given)
         except InputError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         if report.verdict != "pass":

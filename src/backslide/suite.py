@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from backslide.calls.gateway.service import Service
 from backslide.calls.settings import Models
 from backslide.errors import InputError
 from backslide.gate.settings import Gate
@@ -44,6 +45,7 @@ class Suite:
     variants: Mapping[str, Callable[..., Any] | Mapping[str, Any]] = field(default_factory=dict)
     file: Path | None = field(default=None, repr=False)
     infrastructure: Sequence[type[BaseException]] = ()
+    services: Sequence[Service] = ()
     opened: Opened | None = field(default=None, repr=False, init=False)
 
     def __post_init__(self) -> None:
@@ -76,6 +78,10 @@ class Suite:
                 "Give infrastructure as a list of exception classes: infrastructure=[SearchIsDown]."
             )
         self.infrastructure = tuple(kinds)
+        if not isinstance(self.services, list | tuple) or not all(
+            isinstance(s, Service) for s in self.services
+        ):
+            raise InputError("Give the services as a list: services=[Service(...)].")
         check_count("samples", self.samples, MAX_SAMPLES)
         check_count("concurrency", self.concurrency, MAX_CONCURRENCY)
         check_positive("timeout", self.timeout, "seconds")

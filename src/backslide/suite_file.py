@@ -7,12 +7,22 @@ from pathlib import Path
 from types import ModuleType
 
 from backslide.errors import InputError
+from backslide.options import Options
 from backslide.provenance.files import Opened, drop_doubtful_bytecode
 from backslide.provenance.git import project_root
 from backslide.provenance.ownership import is_user_code, user_modules
 from backslide.suite import Suite
 
 _imported: set[str] = set()
+
+
+def load_to_run(target: str | os.PathLike[str], options: Options, *, estimate: bool = False) -> Suite:
+    """Load a suite for a run. Model calls made by its import are replayed, and keep the run's promises."""
+    from backslide.calls.interception.importing import watch_import
+    from backslide.store.location import store_root
+
+    with watch_import(store_root(options.execution.store) / "cache", options.spending, estimate=estimate):
+        return load_suite(target)
 
 
 def load_suite(target: str | os.PathLike[str]) -> Suite:

@@ -39,7 +39,7 @@ class Brief:
             os.path.relpath(suite.file, project_root(suite.home)),
             str(suite.file),
         )
-        execution = Execution(concurrency=run.concurrency)
+        execution = Execution(run.options.execution.store, concurrency=run.concurrency)
         options = replace(
             run.options, mode=Mode.NEW, source=None, samples=run.samples, execution=execution, gating=UNGATED
         )

@@ -23,7 +23,7 @@ from backslide.calls.recordings import ModelVersion, Recording, Recordings
 from backslide.errors import InputError
 from backslide.provenance.files import file_hash
 from backslide.store.files import Store
-from backslide.suite_file import load_suite
+from backslide.suite_file import load_to_run
 from backslide.tasks.continuation import Identity, identity
 from backslide.tasks.distributed.messages import (
     SAME_CHECKOUT,
@@ -58,7 +58,7 @@ class WorkerSuite:
             raise InputError(
                 f"A worker in {Path.cwd()} has no {brief.paths[0]} like this one. {SAME_CHECKOUT}"
             )
-        suite = load_suite(f"{path}:{brief.suite}")
+        suite = load_to_run(f"{path}:{brief.suite}", brief.options)
         vars(suite).update(brief.settings)
         self._scratch = tempfile.TemporaryDirectory(dir=scratch)
         self.run = prepare(suite, brief.options, Store(self._scratch.name, create=True), brief.run_id)

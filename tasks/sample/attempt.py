@@ -13,6 +13,7 @@ from typing import Any
 
 import orjson
 
+from backslide.calls.gateway.outside import Outside
 from backslide.calls.infrastructure import is_infrastructure
 from backslide.calls.meter import Meter
 from backslide.calls.probes import Probing
@@ -37,6 +38,7 @@ class Workbench:
 
     run: Run
     meter: Meter
+    outside: Outside
     holdout: list[bool]  # by a case's position
     baseline_output: Callable[[str], str | None]
     deliver: Callable[[Result], None]
@@ -80,6 +82,10 @@ class Attempt:
         sandbox = self.suite.sandbox
         if sandbox is None or self.job.stored:
             await self._answer_and_grade(call, None)
+            return
+        outside = self.bench.outside
+        if outside.takes_turns and not await outside.enter(self.scope, until_closed=True):
+            self._fail(None)
             return
         try:
             async with AsyncExitStack() as stack:
@@ -163,6 +169,10 @@ class Attempt:
             await self._grade(call, output, sandbox)
 
     async def _ask(self, call: Caller) -> Any:
+        outside = self.bench.outside
+        if outside.takes_turns and not await outside.enter(self.scope):
+            self._fail(None)
+            return None
         self.started = monotonic()
         output, failure = None, None
         try:
@@ -178,6 +188,7 @@ class Attempt:
         ended = monotonic()
         if self.scope.open:
             await self.scope.drain()
+        outside.leave(self.scope, reported=bool(self.answer.calls))
         self._measure(ended)
         if failure is None:
             self.answer.keep(output)

@@ -28,9 +28,9 @@ def regrade(
     holdout
         Include the frozen hold-out.
     """
-    from backslide.suite_file import load_suite
+    from backslide.suite_file import load_to_run
 
     if outputs:
         outputs.check()
     options = Options.of(store=store, baseline=baseline, holdout=holdout, direct=direct, regrade=run)
-    return present(run_with_progress(load_suite(suite), options), json, outputs)
+    return present(run_with_progress(load_to_run(suite, options), options), json, outputs)

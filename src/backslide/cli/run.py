@@ -92,7 +92,7 @@ def run(
     retry
         Draw again only the samples of the last run that ended in an error.
     """
-    from backslide.suite_file import load_suite
+    from backslide.suite_file import load_to_run
 
     if outputs:
         outputs.check()
@@ -120,7 +120,7 @@ def run(
     if estimate:
         from backslide.commands.estimate import estimate as predict
 
-        bill = predict(load_suite(suite), options)
+        bill = predict(load_to_run(suite, options, estimate=True), options)
         emit(bill.to_dict()) if json else say(bill.text())
         return 0
     with ExitStack() as stack:
@@ -129,7 +129,7 @@ def run(
             from backslide.store.location import store_root
 
             stack.enter_context(server_loading(store_root(store)))
-        report = run_with_progress(load_suite(suite), options)
+        report = run_with_progress(load_to_run(suite, options), options)
     return present(report, json, outputs)
 
 
