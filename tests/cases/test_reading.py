@@ -10,7 +10,7 @@ import pytest
 from backslide import Case, InputError
 from backslide.cases.load import load_cases
 from backslide.cases.readers import files as read_module
-from backslide.cases.readers import table as read_table
+from backslide.cases.readers import sizes
 
 CLEAN = [Case("a1", inputs={"input": "Größe?"}, expect={"output": "3,5"})]
 TABLE = 'id,input,expected\na1,Größe?,"3,5"\n'
@@ -202,7 +202,7 @@ def test_input_past_a_limit_is_refused_quickly(refusal, name, content, words):
 
 def test_files_past_the_size_limit_are_not_read(refusal, monkeypatch):
     monkeypatch.setattr(read_module, "MAX_FILE_BYTES", 5000)
-    monkeypatch.setattr(read_table, "MAX_FILE_BYTES", 5000)
+    monkeypatch.setattr(sizes, "MAX_FILE_BYTES", 5000)
     assert "the limit is 5,000" in refusal("c.csv", "input\n" * 1000)
     with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", "0" * 100_000)

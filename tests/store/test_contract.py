@@ -54,7 +54,7 @@ def test_each_kind_of_breach_is_named_with_its_run_and_count(store):
     assert {problem.run_id for problem in problems} == {run_id}
     found = {(each.table, each.problem.partition(" none of")[0], each.rows) for each in problems if each.rows}
     assert found == {
-        ("results", "another row has the same run_id, case_id, sample", 2),
+        ("results", "another row has the same run_id, case_id, phase, sample", 2),
         ("results", "outcome is", 2),
         ("results", "latency_ms is below 0", 2),
         ("peeks", "peeked_at is missing", 1),

@@ -48,9 +48,11 @@ def plain_batch(
     """Convert records a column at a time, to what `Layout.split` would give. None if any value needs more."""
     if source.opaque or source.shared or layout.attachments or _types(records) != {dict}:
         return None
+    if layout.signature.takes_turns:
+        return None
     shapes = dict.fromkeys(map(tuple, records))
     columns = tuple(dict.fromkeys(chain.from_iterable(shapes)))
-    if len(shapes) > _MAX_SHAPES or len(columns) > MAX_COLUMNS or "vars" in columns:
+    if len(shapes) > _MAX_SHAPES or len(columns) > MAX_COLUMNS or {"vars", "choices"} & set(columns):
         return None
     plan = layout.plan(columns)
     if any(layout.plan(shape) != [step for step in plan if step[0] in shape] for shape in shapes):

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from datetime import timedelta
 from typing import Any
 
 from backslide.cases.problems import shown
@@ -83,9 +84,21 @@ def _evaluator(item: Any) -> Check:
     arguments = dict(given) if isinstance(given, dict) else {first: given}
     if name == "Contains" and not arguments.pop("case_sensitive", True):
         kind = "icontains"
-    if name == "MaxDuration" and isinstance(arguments.get(first), int | float):
-        return {"type": kind, "threshold": arguments.pop(first) * 1000, **arguments}
+    if name == "MaxDuration" and first in arguments:
+        return {"type": kind, "threshold": _seconds(arguments.pop(first)) * 1000, **arguments}
     return {"type": kind, **{"value" if key == first else key: item for key, item in arguments.items()}}
+
+
+def _seconds(duration: Any) -> float:
+    """pydantic-evals writes a number as it is, and a timedelta in ISO 8601, as in PT2S."""
+    if isinstance(duration, int | float):
+        return duration
+    from pydantic import TypeAdapter
+
+    try:
+        return TypeAdapter(timedelta).validate_python(duration).total_seconds()
+    except ValueError:
+        raise ValueError(f"{shown(duration)} is not a duration. Write seconds, as in 2, or PT2S.") from None
 
 
 def parse_tags(cell: Any) -> list[str]:

@@ -10,6 +10,7 @@ from backslide.cases.problems import shown
 from backslide.cases.readers.json import parse_json
 from backslide.cases.signature import Signature
 from backslide.cases.source import plain_name
+from backslide.cases.turns import gather_turns
 from backslide.cases.values import Kind, as_choices, as_conversation, as_flag, as_label
 from backslide.text.spelling import meant
 
@@ -50,6 +51,8 @@ class Layout:
         self.columns = {plain_name(column): name for column, name in columns.items()}
         self.unused_columns = {plain_name(column): column for column in columns}
         self.kinds = {(INPUTS, name): Kind(kind) for name, kind in signature.annotations.items()}
+        if signature.takes_turns:  # `gather_turns` converts these.
+            self.kinds = {key: kind for key, kind in self.kinds.items() if key[1] not in ("turns", "user")}
         for column, kind in types.items():
             section, name = self._typed_column(column)
             self.kinds[section, name] = Kind(kind)
@@ -77,6 +80,9 @@ class Layout:
     def has_type(self, parameter: str) -> bool:
         """Whether an input is given a type other than text."""
         return (INPUTS, parameter) in self.kinds and not self.kinds[INPUTS, parameter].only_text
+
+    def takes_list(self, parameter: str) -> bool:
+        return self.kinds[INPUTS, parameter].is_list
 
     def plan(self, columns: tuple[str, ...]) -> list[tuple[str, Target]]:
         """Find each column's target. Another tool's names apply only to records of its shape, and ours come first."""
@@ -159,6 +165,8 @@ class Layout:
                 errors.append(ValueError(f'in "{column}", {error}'))
         if errors:
             raise ExceptionGroup("bad values", errors)
+        if self.signature.takes_turns:
+            gather_turns(*parts[1:])
         return parts
 
     def _put(self, parts: Parts, target: Target, value: Any, cells: bool) -> None:

@@ -14,7 +14,9 @@ from backslide.cases.dataset import Dataset
 from backslide.cases.holdout import mark_frozen
 from backslide.cases.layout import Layout
 from backslide.cases.problems import Problems, shown
-from backslide.cases.readers.files import find_files, read_file, read_frame
+from backslide.cases.readers.files import find_files, read_frame
+from backslide.cases.readers.includes import own_records
+from backslide.cases.readers.sizes import refuse_too_many_rows
 from backslide.cases.rows import FrameBuilder
 from backslide.cases.schema import CASES, UNIQUE_ID
 from backslide.cases.signature import Signature
@@ -70,11 +72,27 @@ def load_cases(
         items = _items(source)
         paths = [item for item in items if isinstance(item, str | os.PathLike)]
         dataset.files = find_files(paths, base, problems)
-        for path in dataset.files:
-            file = opened(
-                os.path.relpath(path, base) if path.is_relative_to(base.absolute()) else str(path), path
-            )
-            rows.add_records(file, read_file(file))
+        refuse_too_many_rows(dataset.files)
+
+        def add_file(path: Path, config: Source | None = None) -> None:
+            name = os.path.relpath(path, base) if path.is_relative_to(base.absolute()) else str(path)
+            file = opened(name, path)
+            if config:
+                file.shared, file.base = config.shared, config.folder
+            included: list[Path] = []
+            rows.add_records(file, own_records(file, included))
+            refuse_too_many_rows(included)
+            for other in included:
+                if other in dataset.files:
+                    file.problem(
+                        None, f"it names {other.name}, which is loaded already. Name each file once."
+                    )
+                else:
+                    dataset.files.append(other)
+                    add_file(other, file)
+
+        for path in list(dataset.files):
+            add_file(path)
         if len(paths) < len(items):
             listed = opened("the list of cases", base)
             listed.unit = "item"

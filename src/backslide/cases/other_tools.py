@@ -1,12 +1,14 @@
-"""What promptfoo and pydantic-evals add to a case. What would change its result is followed or refused."""
+"""What promptfoo, pydantic-evals and Inspect add to a case. What would change its result is followed or refused."""
 
 import re
+from string import ascii_uppercase
 from typing import Any
 
 from backslide.cases import checks
 from backslide.cases.attachments import inlined
 from backslide.cases.layout import Layout, Parts
 from backslide.cases.problems import shown
+from backslide.cases.readers.json import parse_json
 from backslide.cases.source import Source, plain_name
 from backslide.text.json import to_text
 from backslide.text.spelling import meant
@@ -59,6 +61,29 @@ def follow_other_tools(layout: Layout, source: Source, record: dict[str, Any], p
     for n, check in enumerate(expect.get("checks", ())):
         if isinstance(check, dict) and "value" in check:
             expect["checks"][n] = {**check, "value": _filled(check["value"], variables)}
+
+
+def offer_choices(layout: Layout, parts: Parts) -> None:
+    """Give Inspect's `choices` to a task with no such parameter, as lettered lines below the question."""
+    _, inputs, _, metadata = parts
+    choices = metadata["choices"]
+    if isinstance(choices, str):
+        choices = parse_json(choices) if choices.lstrip().startswith("[") else choices.split(",")
+    name = layout.signature.only
+    if not choices or name not in inputs:
+        return
+    if not isinstance(choices, list) or len(choices) > len(ascii_uppercase):
+        raise ValueError('"choices" is not a list of up to 26 answers. Give the task a `choices` parameter.')
+    lines = "".join(
+        f"\n{letter}) {to_text(it).strip()}" for letter, it in zip(ascii_uppercase, choices, strict=False)
+    )
+    match inputs[name]:
+        case str(question):
+            inputs[name] = f"{question}\n{lines}"
+        case [*earlier, {"content": str(question)} as last]:
+            inputs[name] = [*earlier, last | {"content": f"{question}\n{lines}"}]
+        case _:
+            raise ValueError('"choices" cannot be added to this input. Give the task a `choices` parameter.')
 
 
 def _defaults(shared: dict[str, Any]) -> dict[str, Any]:

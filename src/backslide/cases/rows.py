@@ -14,8 +14,8 @@ from backslide.cases import checks
 from backslide.cases.batch import CaseBatch, plain_batch
 from backslide.cases.dataset import Dataset
 from backslide.cases.layout import Parts
-from backslide.cases.limits import MAX_CASES, MAX_COLUMNS
-from backslide.cases.other_tools import follow_other_tools
+from backslide.cases.limits import MAX_CASES, MAX_COLUMNS, TOO_MANY_CASES
+from backslide.cases.other_tools import follow_other_tools, offer_choices
 from backslide.cases.problems import Place, shown
 from backslide.cases.readers.json import TOO_DEEP
 from backslide.cases.schema import COLUMNS
@@ -119,6 +119,8 @@ class FrameBuilder:
         if len(record) > MAX_COLUMNS:
             raise ValueError(f"the case has more than {MAX_COLUMNS:,} keys. Remove some.")
         parts = self._layout.split(record, source.cells)
+        if "choices" in parts[3] and "target" in parts[3]:
+            offer_choices(self._layout, parts)
         if source.shared or "vars" in record or "checks" in parts[2]:
             follow_other_tools(self._layout, source, record, parts)
         if not source.opaque:
@@ -172,7 +174,7 @@ class FrameBuilder:
         self._frames.append(pl.DataFrame(columns, schema=_RAW))
         self._dataset.places += batch.places
         if len(self._dataset.places) > MAX_CASES:
-            raise InputError(f"There are more than {MAX_CASES:,} cases. Split them into several suites.")
+            raise InputError(TOO_MANY_CASES)
 
 
 def _categories(batch: CaseBatch) -> Sequence[str | None]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from backslide.cases.source import plain_name
+from backslide.cases.values import Kind
 from backslide.errors import InputError
 from backslide.text.spelling import closest
 
@@ -18,13 +19,17 @@ class Signature:
     def __init__(self, task: Callable | None) -> None:
         self.known = False
         self.takes_any = True
+        self.takes_turns = getattr(task, "takes_turns", False) is True  # It is a Conversation.
         self.names: list[str] = []
         self.required: list[str] = []
         self.annotations: dict[str, Any] = {}
         if task is not None:
             self._read(task)
         self._by_plain_name = {plain_name(name): name for name in self.names}
-        only = self.required or self.names[:1]
+        texts = self.required
+        if len(texts) > 1:
+            texts = [name for name in texts if not Kind(self.annotations.get(name, str)).attachment] or texts
+        only = ["turns"] if self.takes_turns else texts or self.names[:1]
         #: The parameter that the `input` column fills.
         self.only = only[0] if len(only) == 1 and "input" not in self.names else "input"
 

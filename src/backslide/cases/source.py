@@ -41,11 +41,13 @@ class Source:
     made: bool = False
     #: The keys that stand beside a `cases:` list.
     shared: dict[str, Any] = field(default_factory=dict)
+    #: The folder of the promptfoo config that named this file. Its paths start there.
+    base: Path | None = None
 
     @property
     def folder(self) -> Path:
         """What attachments are relative to. For a frame or a list, `path` is the suite's folder."""
-        return self.path if self.path.is_dir() else self.path.parent
+        return self.base or (self.path if self.path.is_dir() else self.path.parent)
 
     def problem(self, place: Place | None, message: str) -> None:
         self.problems.add(self.name, message, self.unit, place)

@@ -77,6 +77,7 @@ class Kind:
         self.only_text = all(option in (str, type(None)) for option in options)
         #: The type whose values need neither converting nor checking, if there is one.
         self.plain = str if self.only_text else annotation if annotation in (int, float, bool) else None
+        self.is_list = any(typing.get_origin(option) for option in options)
         self._whole = int in options and float not in options
         items = [item for option in options for item in (option, *typing.get_args(option))]
         #: What the task gets for an attachment: its path or its bytes. None for any other input.

@@ -55,7 +55,10 @@ def import_logs(
     by: str | None = None,
     text: str | None = None,
     last_turn: Flag = False,
+    turns: Flag = False,
     trust_answers: Flag = False,
+    mask_names: Flag = False,
+    names_model: str | None = None,
     tag: str | None = None,
     json: Json = False,
     store: StoreDir = None,
@@ -65,7 +68,7 @@ def import_logs(
     Parameters
     ----------
     logs
-        OpenAI-style request logs, LiteLLM's logs, OpenTelemetry GenAI spans or a ticket export.
+        Request logs, tickets, or traces from OpenTelemetry, OpenInference, Langfuse or LangSmith.
     to
         The file that the drafts are added to.
     suite
@@ -78,15 +81,23 @@ def import_logs(
         The field that holds the user's message, if it is not found.
     last_turn
         Keep only the last message of a conversation.
+    turns
+        Write the user's messages as `turns`, for a Conversation. The default if --suite has one.
+    mask_names
+        Mask people's names and street addresses too. Needs the `names` extra.
+    names_model
+        The spaCy model that finds the names. By default en_core_web_sm. Implies --mask-names.
     trust_answers
         Take each logged answer for the right one, except for complaints.
     tag
         A model that suggests each draft's failure mode.
     """
     from backslide.commands.import_cases import import_cases
+    from backslide.curation.names import DEFAULT_MODEL
 
     if not logs:
         raise InputError("Name the logs to read, as in: backslide cases import requests.jsonl")
+    names_model = names_model or (DEFAULT_MODEL if mask_names else None)
     result = import_cases(
         logs,
         to,
@@ -95,10 +106,12 @@ def import_logs(
         by=by,
         text_field=text,
         last_turn=last_turn,
+        turns=turns,
         trust_answers=trust_answers,
+        names_model=names_model,
         tag_model=tag,
     )
-    _print(result, wording.import_lines(result), json)
+    _print(result, wording.import_lines(result, bool(names_model)), json)
 
 
 @app.command
@@ -160,7 +173,7 @@ def add(
         raise InputError("Give the failing input in one way: as text, or with --inputs, --log or --case.")
     loaded = load_suite(suite)
     if log is not None:
-        found = bugs.from_log(loaded, log, entry)
+        found = bugs.from_log(loaded, log, entry, to)
     elif case is not None:
         found = bugs.from_store(loaded, open_store(store), run, case)
     else:

@@ -35,12 +35,17 @@ def listing_total(listing: Listing) -> str:
     return f"{plural(len(listing.cases), 'case')}{hidden}.{looks}"
 
 
-def import_lines(result: Imported) -> Iterator[str]:
+def import_lines(result: Imported, names_masked: bool) -> Iterator[str]:
     yield f"Read {plural(result.read, 'request')}, of which {result.duplicates} repeat others or known cases."
     yield f"Added {plural(result.added, 'draft')} to {result.file}, {result.complaints} from complaints."
     yield from result.notes
-    masked = ", ".join(plural(count, kind) for kind, count in result.masked.items()) or "nothing"
-    yield f"Masked {masked}. Names and postal addresses are not found."
+    masked = ", ".join(f"{count} <{kind.upper()}>" for kind, count in result.masked.items()) or "nothing"
+    names = (
+        "Some names and addresses may remain."
+        if names_masked
+        else "For names and addresses, add --mask-names."
+    )
+    yield f"Masked {masked}. {names}"
     yield "Read the drafts and write their expected answers before you commit them."
 
 

@@ -14,12 +14,10 @@ from backslide.case import Case
 from backslide.cases.load import Dataset
 from backslide.cases.problems import Problems
 from backslide.cases.readers.json import parse_json
-from backslide.cases.signature import Signature
 from backslide.cases.values import Kind
 from backslide.curation.append import WRITABLE, append_cases
-from backslide.curation.drafts import draft
+from backslide.curation.drafts import DraftShape, draft
 from backslide.curation.logs import read_log
-from backslide.curation.masking import Masker
 from backslide.errors import InputError
 from backslide.gate.settings import Gate
 from backslide.store.files import Store
@@ -82,19 +80,24 @@ def from_text(text: str | None, inputs: str | None) -> Case:
     return Case(inputs={"input": text} if inputs is None else _object("--inputs", inputs))
 
 
-def from_log(suite: Suite, path: Path, entry: str | None) -> Case:
+def from_log(suite: Suite, path: Path, entry: str | None, to: Path | None = None) -> Case:
     """Make a case of the record with the id or line `entry`. A task that takes text gets the last message."""
     problems = Problems(most=None)
-    exchanges = list(read_log(path, problems))
-    found = [it for it in exchanges if entry in (None, it.log_id)]
-    found = found or [it for it in exchanges if it.source.partition(" (")[0].endswith(f" {entry}")]
+    turns = list(read_log(path, problems))
+    found = [it for it in turns if entry in (None, it.log_id)]
+    found = found or [it for it in turns if it.source.partition(" (")[0].endswith(f" {entry}")]
     if len(found) != 1:
-        if not exchanges:
+        if not turns:
             problems.raise_any()
         raise InputError(f"{len(found)} requests in {path} match. Name one by its id or line with --entry.")
-    signature = Signature(suite.task)
+    dataset = load_dataset(suite)
+    signature = dataset.layout.signature
     annotation = signature.annotations.get(signature.only)
-    return draft(found[0], Masker(), last_turn=annotation is not None and Kind(annotation).only_text)
+    takes_text = annotation is not None and Kind(annotation).only_text
+    file = to or _last_writable(dataset)
+    made = draft(found[0], DraftShape(file, takes_text, signature.takes_turns, dataset.layout))
+    made.save_files(file)
+    return made.case
 
 
 def from_store(suite: Suite, store: Store, run: str | None, case_id: str) -> Case:

@@ -1,5 +1,6 @@
 """From production logs to a file of draft cases."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,11 +14,12 @@ from backslide.case import Case
 from backslide.cases.load import Dataset, load_cases
 from backslide.cases.problems import Problems
 from backslide.curation.append import append_cases
-from backslide.curation.drafts import draft_cases
+from backslide.curation.drafts import LINKS, Draft, DraftShape, draft_cases, mask_further, request_key
 from backslide.curation.logs import read_log
-from backslide.curation.words import wording
+from backslide.curation.names import NameMasker
 from backslide.errors import InputError
 from backslide.options import check_count
+from backslide.text.phrases import plural
 
 FAILURE_MODES = (
     "wrong_answer", "made_up_fact", "incomplete", "ignored_instruction", "wrong_refusal", "unsafe",
@@ -36,6 +38,7 @@ class Imported:
     complaints: int
     masked: dict[str, int]
     tagged: int
+    attachments: int
     #: Records that could not be read, and drafts that could not be tagged.
     notes: list[str]
 
@@ -49,7 +52,9 @@ def import_cases(
     by: str | None = None,
     text_field: str | None = None,
     last_turn: bool = False,
+    turns: bool = False,
     trust_answers: bool = False,
+    names_model: str | None = None,
     tag_model: str | None = None,
 ) -> Imported:
     """Draft cases from logs into `to`. Those already there or in `existing` are skipped, as are bad lines."""
@@ -57,6 +62,11 @@ def import_cases(
     for log in logs:
         if not log.is_file() or (to.exists() and log.samefile(to)):
             raise InputError(f"{log} is not a log file. Name the logs to read, and another file with --to.")
+    if not to.absolute().parent.is_dir():
+        raise InputError(f"{to} cannot be written. Check that its folder exists.")
+    names = NameMasker(names_model) if names_model else None
+    layout = existing.layout if existing else None
+    shape = DraftShape(to, last_turn, turns or bool(layout and layout.signature.takes_turns), layout)
     there = (
         load_cases(to.absolute(), base=to.parent, whole_suite=False)
         if to.exists() and to.stat().st_size
@@ -65,35 +75,60 @@ def import_cases(
     known: set[str] = set()
     for dataset in filter(None, (existing, there)):
         for inputs in map(orjson.loads, dataset.frame["inputs"]):
-            known.update(map(wording, (inputs, *inputs.values())))
+            texts = [value for value in inputs.values() if isinstance(value, str)]
+            alone = texts if len(texts) == len(inputs) and not dataset.layout.attachments else []
+            known.update(map(request_key, (inputs, *alone)))
     problems = Problems(most=None)
     drafts = draft_cases(
         chain.from_iterable(read_log(log, problems, text_field) for log in logs),
+        shape,
         limit=limit,
         by=by,
         known=known,
-        last_turn=last_turn,
-        trust_answers=trust_answers,
     )
     if not drafts.read:
         problems.raise_any()
         raise InputError("The logs hold no request. For spans, turn on the capture of message content.")
     notes = [f"Skipped {line}" for line in problems.lines()[:5]]
-    if drafts.cases and tag_model:
-        append_cases(to, drafts.cases, dry_run=True)
-        notes += suggest_tags(drafts.cases, tag_model)
-    if drafts.cases:
-        append_cases(to, drafts.cases)
+    chosen = _without_names(drafts.chosen, names, known) if names else drafts.chosen
+    cases = [each.case for each in chosen]
+    for each in chosen:
+        if trust_answers and not each.complains and (answer := each.case.metadata.get("logged_answer")):
+            each.case.expect["output"] = answer
+    if cases and tag_model:
+        append_cases(to, cases, dry_run=True)
+        notes += suggest_tags(cases, tag_model)
+    for each in chosen:
+        each.save_files(to)
+    if cases:
+        append_cases(to, cases)
+    if saved := len({name for each in chosen for name in each.files}):
+        notes.append(
+            f"Saved {plural(saved, 'attachment')} in {to.parent / shape.folder}. They are not masked."
+        )
+    if linked := sum(LINKS in case.inputs for case in cases):
+        notes.append(f"The log lacks the attachments of {plural(linked, 'draft')}. See their `{LINKS}`.")
+    masked = sum((each.masked for each in chosen), names.counts if names else Counter())
     return Imported(
         file=str(to),
         read=drafts.read,
-        duplicates=drafts.duplicates,
-        added=len(drafts.cases),
-        complaints=sum("complaint" in case.metadata for case in drafts.cases),
-        masked=drafts.masked,
-        tagged=sum("failure_mode" in case.metadata for case in drafts.cases),
+        duplicates=drafts.duplicates + len(drafts.chosen) - len(chosen),
+        added=len(cases),
+        complaints=sum(each.complains for each in chosen),
+        masked=dict(+masked),
+        tagged=sum("failure_mode" in case.metadata for case in cases),
+        attachments=saved,
         notes=notes,
     )
+
+
+def _without_names(drafts: list[Draft], names: NameMasker, known: set[str]) -> list[Draft]:
+    """Mask only the chosen drafts, as the model is slow. Some then turn out to be repeats."""
+    unique: dict[str, Draft] = {}
+    for each in drafts:
+        mask_further(each, names)
+        unique.setdefault(request_key(each.case.inputs), each)
+    return [each for key, each in unique.items() if key not in known]
 
 
 def suggest_tags(cases: Sequence[Case], model: str, **params: Any) -> list[str]:
@@ -112,7 +147,8 @@ def suggest_tags(cases: Sequence[Case], model: str, **params: Any) -> list[str]:
     )
 
     def tag(case: Case) -> str | None:
-        sections = {"request": case.inputs["input"], "answer": case.metadata["logged_answer"]}
+        asked = case.inputs.get("turns") or case.inputs["input"]
+        sections = {"request": asked, "answer": case.metadata["logged_answer"]}
         try:
             mode = form.decide(judge.ask(_TAGGING, sections, form))
         except Exception as error:  # The provider's own words may quote the key.

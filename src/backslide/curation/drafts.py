@@ -1,92 +1,211 @@
-"""Draft cases from logged exchanges."""
+"""Draft cases from logged turns."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from datetime import date
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+from backslide.atomic import replacing
 from backslide.case import DEFAULT_CATEGORY, Case
+from backslide.cases.layout import Layout
+from backslide.curation.complaints import complaining
 from backslide.curation.logs import LoggedTurn
 from backslide.curation.masking import Masker
-from backslide.curation.words import wording
+from backslide.curation.words import texts_in
 from backslide.errors import InputError
 from backslide.text.json import digest, to_text
+
+LINKS = "attachment_urls"
+_PUNCTUATION = re.compile(r"""['’"“”¿¡]|[.,;:!?。、](?![0-9a-z])|(?<=\s)[-–—](?=\s\D)""")
+
+
+@dataclass(frozen=True, slots=True)
+class DraftShape:
+    """How a logged turn becomes a case's inputs."""
+
+    file: Path  # The case file. Attachments go in a folder beside it.
+    last_turn: bool = False
+    turns: bool = False  # Write the user's messages as `turns`, for a Conversation.
+    layout: Layout | None = None  # The suite's, whose task may name the parameter for attachments.
+
+    @property
+    def folder(self) -> str:
+        return f"{self.file.stem}.attachments"
+
+
+@dataclass(slots=True)
+class Draft:
+    case: Case
+    question: str
+    masked: Counter[str]
+    files: dict[str, bytes] = field(default_factory=dict)  # attachments, by their path from the case file
+
+    @property
+    def complains(self) -> bool:
+        return "complaint" in self.case.metadata
+
+    def save_files(self, case_file: Path) -> None:
+        for name, content in self.files.items():
+            (path := case_file.parent / name).parent.mkdir(exist_ok=True)
+            with replacing(path) as partial:
+                partial.write_bytes(content)
 
 
 @dataclass(frozen=True, slots=True)
 class Drafts:
-    cases: list[Case]
+    chosen: list[Draft]
     read: int
     duplicates: int
-    masked: dict[str, int]
+
+
+def request_key(inputs: Any) -> str:
+    """Equal for requests that differ only in case, spacing and sentence punctuation. Symbols count."""
+    texts = (unicodedata.normalize("NFKC", text).casefold() for text in texts_in(inputs))
+    return "".join(" ".join(_PUNCTUATION.sub("", text).split() or [text]) + "\n" for text in texts)
 
 
 def draft_cases(
-    exchanges: Iterable[LoggedTurn],
+    turns: Iterable[LoggedTurn],
+    shape: DraftShape,
     *,
     limit: int = 100,
     by: str | None = None,
     known: Collection[str] = (),
-    last_turn: bool = False,
-    trust_answers: bool = False,
 ) -> Drafts:
-    """Complaints first, then a case from each value of the field `by` in turn.
+    """Choose complaints first, then a case from each value of the field `by` in turn.
 
-    Requests that read the same once masked are one. `known` holds the `wording` of cases to leave out.
+    Requests that read the same once masked are one. `known` holds the `request_key` of cases to leave out.
     """
-    unique: dict[str, tuple[Case, Counter[str]]] = {}
+    unique: dict[str, Draft] = {}
     read, has_field = 0, False
-    names: dict[str, None] = {}
-    for exchange in exchanges:
+    names: list[str] = []
+    for turn in _with_history(turns) if shape.turns else turns:
         read += 1
-        mask = Masker()
-        case = draft(exchange, mask, last_turn=last_turn, trust_answer=trust_answers)
-        if by and (value := exchange.field(by)) not in (None, "", []):
+        new = draft(turn, shape)
+        if by and (value := turn.field(by)) not in (None, "", []):
             has_field = True
             label = to_text(value[0] if isinstance(value, list) else value)
-            case.category = mask(label).strip().lstrip("=+-@")[:100] or DEFAULT_CATEGORY
-        elif by and not names:
-            names = dict.fromkeys(name for name, it in exchange.fields.items() if not isinstance(it, dict))
-        key = wording(case.inputs) or to_text(case.inputs)
-        if key not in known and (
-            key not in unique or (exchange.complaint and not _complains(unique[key][0]))
-        ):
-            unique[key] = case, mask.counts
+            new.case.category = Masker()(label).strip().lstrip("=+-@")[:100] or DEFAULT_CATEGORY
+        names = names or list(turn.fields)
+        key = request_key(new.case.inputs)
+        unique[key] = max(unique.get(key, new), new, key=_worth)
     if by and read and not has_field:
-        raise InputError(f'No record has the field "{by}". The first has: {", ".join(list(names)[:30])}.')
+        raise InputError(f'No record has the field "{by}". The first has: {", ".join(names[:30])}.')
 
+    for each, complains in zip(
+        unique.values(), complaining([it.question for it in unique.values()]), strict=True
+    ):
+        if complains:
+            each.case.metadata["complaint"] = True
+    if shape.turns:
+        _drop_beginnings(unique)
+    fresh = [key for key in unique if key not in known]
     taken: Counter[str] = Counter()
     ranked: list[tuple[bool, int, int, str]] = []
-    for key in sorted(unique, key=lambda key: (not _complains(unique[key][0]), digest(key.encode()))):
-        case = unique[key][0]
-        ranked.append((not _complains(case), taken[case.category], len(ranked), key))
-        taken[case.category] += 1
-    chosen = [unique[key] for *_, key in sorted(ranked)[:limit]]
-    masked = sum((counts for _, counts in chosen), Counter())
-    return Drafts([case for case, _ in chosen], read, read - len(unique), dict(masked))
+    for key in sorted(
+        fresh, key=lambda key: (not unique[key].complains, digest(key.encode(errors="replace")))
+    ):
+        category = unique[key].case.category
+        ranked.append((not unique[key].complains, taken[category], len(ranked), key))
+        taken[category] += 1
+    return Drafts([unique[key] for *_, key in sorted(ranked)[:limit]], read, read - len(fresh))
 
 
-def draft(exchange: LoggedTurn, mask: Masker, *, last_turn: bool = False, trust_answer: bool = False) -> Case:
-    """Make a case of a logged turn. Its logged answer is metadata, unless it is trusted as the reference."""
-    single = last_turn or len(exchange.messages) == 1
-    answer = mask(exchange.answer)
+def draft(turn: LoggedTurn, shape: DraftShape) -> Draft:
+    """Make a masked case of a logged turn. Its logged answer is only metadata."""
+    mask = Masker()
+    messages = turn.messages[-1:] if shape.last_turn else turn.messages
+    texts = [mask(message.text) for message in messages]
+    inputs: dict[str, Any]
+    if shape.turns:
+        inputs = {"turns": [text for text, each in zip(texts, messages, strict=True) if each.role == "user"]}
+    elif len(messages) == 1:
+        inputs = {"input": texts[0]}
+    else:
+        inputs = {
+            "input": [
+                {"role": each.role, "content": text} for text, each in zip(texts, messages, strict=True)
+            ]
+        }
+    files = {}
+    wanted = shape.layout.attachments if shape.layout else []
+    for media in (media for message in messages if message.role == "user" for media in message.media):
+        if media.content is None:
+            inputs.setdefault(LINKS, []).append(mask(media.name))
+        else:
+            files[path := f"{shape.folder}/{media.name}"] = media.content
+            inputs.setdefault(
+                wanted[0] if len(wanted) == 1 else "images" if media.is_image else "files", []
+            ).append(path)
+    if (
+        shape.layout
+        and len(wanted) == 1 == len(inputs.get(wanted[0], ()))
+        and not shape.layout.takes_list(wanted[0])
+    ):
+        [inputs[wanted[0]]] = inputs[wanted[0]]
     metadata: dict[str, Any] = {
-        "source": exchange.source,
-        "log_id": exchange.log_id
-        if not exchange.log_id or exchange.log_id.isdigit()
-        else mask(exchange.log_id),
-        "date": exchange.date,
+        "source": turn.source,
+        "log_id": turn.log_id if not turn.log_id or _is_plain_id(turn.log_id) else mask(turn.log_id),
+        "date": turn.date,
         "added": date.today().isoformat(),
-        "complaint": exchange.complaint or None,
-        "logged_answer": answer,
+        "complaint": turn.rated_low or None,
+        "logged_answer": mask(turn.answer),
     }
-    return Case(
-        inputs={"input": mask(exchange.question if single else exchange.messages)},
-        expect={"output": answer} if trust_answer and answer and not exchange.complaint else {},
-        metadata={name: value for name, value in metadata.items() if value is not None},
+    case = Case(
+        inputs=inputs, metadata={name: value for name, value in metadata.items() if value is not None}
     )
+    return Draft(case, texts[-1], mask.counts, files)
 
 
-def _complains(case: Case) -> bool:
-    return "complaint" in case.metadata
+def mask_further(each: Draft, mask: Callable[[str], str]) -> None:
+    """Apply another mask to what the user and the application said."""
+    inputs, metadata = each.case.inputs, each.case.metadata
+    if "turns" in inputs:
+        inputs["turns"] = list(map(mask, inputs["turns"]))
+    elif isinstance(inputs["input"], str):
+        inputs["input"] = mask(inputs["input"])
+    else:
+        inputs["input"] = [message | {"content": mask(message["content"])} for message in inputs["input"]]
+    if "logged_answer" in metadata:
+        metadata["logged_answer"] = mask(metadata["logged_answer"])
+
+
+def _is_plain_id(text: str) -> bool:
+    """Whether it is a number, a UUID or a span's id, whose digits may look like a phone number."""
+    return bool(re.fullmatch(r"\d+|(0x)?[0-9a-f]{16,32}|[0-9a-f]{8}(-[0-9a-f]{4}){4}[0-9a-f]{8}", text))
+
+
+def _worth(each: Draft) -> tuple[bool, bool]:
+    """Of repeats, keep a complaint, and else one with an answer: an agent's first call only has tool calls."""
+    return each.complains, "logged_answer" in each.case.metadata
+
+
+def _with_history(turns: Iterable[LoggedTurn]) -> Iterator[LoggedTurn]:
+    """Join the turns of each session that was logged a message at a time into its last turn."""
+    sessions: dict[str, list[LoggedTurn]] = defaultdict(list)
+    for turn in turns:
+        if turn.session:
+            sessions[turn.session].append(turn)
+        else:
+            yield turn
+    for session in sessions.values():
+        if any(len(turn.messages) > 1 for turn in session):
+            yield from session
+        else:
+            session.sort(key=lambda turn: turn.time)
+            messages = [turn.messages[0] for turn in session]
+            yield replace(session[-1], messages=messages, rated_low=any(turn.rated_low for turn in session))
+
+
+def _drop_beginnings(unique: dict[str, Draft]) -> None:
+    """A log has each beginning of a conversation as a request of its own. Keep only the whole one."""
+    keys = sorted(unique)
+    for key, following in pairwise(keys):
+        longer = len(unique[following].case.inputs["turns"]) > len(unique[key].case.inputs["turns"])
+        if longer and following.startswith(key) and unique.pop(key).complains:
+            unique[following].case.metadata["complaint"] = True

@@ -1,4 +1,4 @@
-"""Take contact details, card numbers and keys out of logged text."""
+"""Take contact details, card, account and identity numbers, and keys out of logged text."""
 
 import re
 from collections import Counter
@@ -60,21 +60,32 @@ _PHONE = re.compile(
     rf"\+ ?\(?\d(?:{_GAP}?[()]?{_GAP}?\d){{7,14}}"
     rf"|(?:1{_GAP}?)?(?:\(\d{{3}}\){_GAP}?|\d{{3}}{_GAP})\d{{3}}{_GAP}?\d{{4}}"
     rf"|\(?(?!\d\d?[./-]\d\d?[./-]\d{{4}}(?!\d))0\d(?:\)?(?:{_GAP}|/| / )?\d){{7,12}}"
-    rf"|\d{{3,5}}{_GAP}\d{{4}}{_GAP}\d{{4}}|[6-9]\d{{4}} \d{{5}}|\d{{10,11}}"
+    rf"|(?!(?:19|20)\d\d\D)\d{{3,5}}{_GAP}\d{{4}}{_GAP}\d{{4}}|[6-9]\d{{4}} \d{{5}}|\d{{10,11}}"
     r")(?![0-9A-WYZa-wyz]|[.-]\d|,\d\d?(?![ -]?\d))"
     r"|(?P<said>(?i:phone|call(?: me)?|text me|my number|whatsapp|mobile|cell|tel|fax)\W{1,3}"
     r"(?:(?:number|is|at|on)\W{1,2}){0,2})"
     rf"(?!\d{{4}}-\d\d-\d\d|\d\d?[.-]\d\d?[.-]\d{{4}})\d(?:{_GAP}?\d){{6,11}}(?!{_GAP}?\d)"
 )
 _REFERENCE = re.compile(
-    r"\b(?:order|invoice|ticket|tracking|booking|isbn)\W+(?:(?:id|no|number|is)\W+){0,2}$", re.I
+    r"\b(?:order|invoice|ticket|tracking|booking|isbn|ref|reference|serial|sku|confirmation)[ :#]{1,3}"
+    r"(?:(?:id|no\.?|number|code|is)[ :#]{1,3}){0,2}$",
+    re.IGNORECASE,
 )
+_SURELY_A_PHONE = re.compile(r"[+(].*|(?:1\D)?\d{3}\D\d{3}\D\d{4}")
+_SSN = re.compile(rf"(?<![\w-])\d{{3}}({_GAP})\d\d\1\d{{4}}(?![\w]|[.-]\d)", re.ASCII)
+_IDENTITY = re.compile(
+    r"(?P<said>(?i:\b(?:ssn|social security|national (?:insurance|id)|passport|tax ?id|driver['’]?s? licen[cs]e|"
+    r"aadhaar|nhs|cpf|dni|steuer-?id|(?:bank )?account number|routing number)\b|身份证号?码?)"
+    r"\W{0,3}(?i:(?:number|no|is)\W{1,3}|是){0,2})"
+    r"(?!\d{4}-\d\d-\d\d\b)[A-Z]{0,3}[ -]?\d(?:[ .-]?\d){5,17}(?: ?[A-Z]\b)?"
+)
+_IBAN = re.compile(r"(?<![A-Za-z0-9])[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?(?![A-Za-z0-9])")
 
 
 class Masker:
-    """Replaces keys, e-mail addresses, card and phone numbers with marks such as <EMAIL>, and counts them.
+    """Replaces keys, e-mail addresses, and phone, card and identity numbers with marks such as <EMAIL>.
 
-    It does not find names or postal addresses.
+    `counts` has how many of each it replaced. Names and postal addresses are left to `NameMasker`.
     """
 
     def __init__(self) -> None:
@@ -90,6 +101,9 @@ class Masker:
         text = _KEY.sub(lambda match: self._mark("key"), value)
         text = _NAMED_SECRET.sub(lambda match: match[match.lastindex or 0] + self._mark("key"), text)
         text = _EMAIL.sub(lambda match: self._mark("email"), text)
+        text = _IBAN.sub(lambda match: self._mark("iban") if _is_iban(match[0]) else match[0], text)
+        text = _SSN.sub(lambda match: match[0] if _is_reference(match) else self._mark("ssn"), text)
+        text = _IDENTITY.sub(lambda match: match["said"] + self._mark("id"), text)
         return _PHONE.sub(self._phone, _CARD.sub(self._card, text))
 
     def _field(self, name: Any, value: Any) -> Any:
@@ -102,13 +116,27 @@ class Masker:
 
     def _card(self, match: re.Match[str]) -> str:
         """Mask a number with a valid check digit. One written in a card's groups is masked even with a typo."""
-        return self._mark("card") if match["grouped"] or _passes_luhn(match[0]) else match[0]
+        return (
+            self._mark("card")
+            if (match["grouped"] and not _is_reference(match)) or _passes_luhn(match[0])
+            else match[0]
+        )
 
     def _phone(self, match: re.Match[str]) -> str:
-        before = match.string[max(0, match.start() - 30) : match.start()]
-        if match[0].isdigit() and _REFERENCE.search(before):
+        if _is_reference(match) and not match["said"] and not _SURELY_A_PHONE.fullmatch(match[0]):
             return match[0]
         return (match["said"] or "") + self._mark("phone")
+
+
+def _is_reference(match: re.Match[str]) -> bool:
+    """Whether the words before a number say that it is an order's or the like."""
+    return bool(_REFERENCE.search(match.string[max(0, match.start() - 40) : match.start()]))
+
+
+def _is_iban(text: str) -> bool:
+    """Check the two check digits (ISO 13616)."""
+    code = text.replace(" ", "")
+    return int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1
 
 
 def _passes_luhn(number: str) -> bool:

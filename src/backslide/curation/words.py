@@ -6,9 +6,11 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-# Chinese, Japanese and Thai have no spaces, so each character counts as a word. Operators count too.
+# Chinese, Japanese and Thai have no spaces, so each character counts as a word.
+# Operators, currency signs and the ends of "C++" and "C#" count too.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+|(?<=[\d ])[-+*/](?= ?\d)")
+_SYMBOL = r"(?<=[\d ])[-+*/](?= ?\d)|[$£¥\u20a0-\u20c0]|(?<=\b[a-z])(?:\+\+|#)"
+_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0dff])+|{_SYMBOL}")
 
 
 def wording(value: Any) -> str:

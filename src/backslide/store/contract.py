@@ -56,7 +56,7 @@ _RULES = {
         *_key("case_id"),
         *required("category", "case_hash", "holdout", "must_pass", "bug", "selected"),
     ],
-    "results": [*_key("case_id", "sample"), *_SAMPLE],
+    "results": [*_key("case_id", "phase", "sample"), *_SAMPLE],
     "abandoned": [*required("run_id", "case_id", "sample"), *_SAMPLE],  # A sample can be cut off many times.
     "comparisons": [
         *_key("comparison_id"),

@@ -8,12 +8,14 @@ from typing import Any
 
 import polars as pl
 
-from backslide.cases.limits import MAX_FILE_BYTES
+from backslide.cases.limits import MAX_CASES, MAX_FILE_BYTES, TOO_MANY_CASES
 from backslide.cases.own_files import is_own_file
 from backslide.cases.problems import Problems
 from backslide.cases.readers.json import read_json, read_jsonl
+from backslide.cases.readers.sizes import read_bounded_parquet
 from backslide.cases.readers.table import read_delimited, read_workbook
 from backslide.cases.source import Records, Source, Unreadable
+from backslide.errors import InputError
 
 
 def _read_yaml(source: Source) -> Records:
@@ -23,9 +25,11 @@ def _read_yaml(source: Source) -> Records:
 
 
 def _read_parquet(source: Source) -> Records:
+    from pyarrow import ArrowException
+
     try:
-        frame = pl.read_parquet(source.path, glob=False)
-    except pl.exceptions.PolarsError as error:
+        frame = read_bounded_parquet(source.path)
+    except (pl.exceptions.PolarsError, ArrowException) as error:
         raise Unreadable(f"this is not a readable Parquet file ({error}). Write it again.") from None
     return read_frame(source, frame)
 
@@ -56,6 +60,8 @@ def read_file(source: Source, reader: Callable[[Source], Records] | None = None)
         yield from reader(source)
     except Unreadable as error:
         source.problem(error.place, str(error))
+    except MemoryError:
+        source.problem(None, "it does not fit in memory. Split it, or save it as JSON Lines.")
     except OSError as error:
         source.problem(None, f"it cannot be read: {error.strerror}.")
 
@@ -63,6 +69,8 @@ def read_file(source: Source, reader: Callable[[Source], Records] | None = None)
 def read_frame(source: Source, frame: Any) -> Records:
     """A polars or pandas frame. A null is a value left out, also among the fields of a struct."""
     source.unit = "row"
+    if len(frame) > MAX_CASES:
+        raise InputError(TOO_MANY_CASES)
     if isinstance(frame, pl.DataFrame):
         source.opaque = not all(map(_survives_json, frame.dtypes))
         rows = frame.iter_rows(named=True)

@@ -5,9 +5,10 @@ from typing import Any
 
 import orjson
 
-from backslide.cases.limits import MAX_DEPTH
+from backslide.cases.limits import MAX_CASES, MAX_DEPTH, TOO_MANY_CASES
 from backslide.cases.problems import shown
 from backslide.cases.source import Records, Source, Unreadable, open_text, plain_name
+from backslide.errors import InputError
 
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep. Flatten it."
 LIST_KEYS = ("cases", "tests", "data")
@@ -75,10 +76,12 @@ def case_list(source: Source, document: Any) -> list[Any]:
         single = any(map(source.role, document.keys() - {"evaluators"}))
         for name in LIST_KEYS:
             if name in keys and (name == "cases" or not single):
-                if not isinstance(document[keys[name]], list):
+                cases = document[keys[name]]
+                if not isinstance(cases, list) and not (name == "tests" and isinstance(cases, str)):
                     raise Unreadable(f'"{name}" is not a list. Write it as a list of cases.')
-                source.shared = {key: value for key, value in document.items() if key != keys[name]}
-                return document[keys[name]]
+                own = {key: value for key, value in document.items() if key != keys[name]}
+                source.shared = source.shared | own if source.base else own
+                return cases if isinstance(cases, list) else [cases]
         if single:
             return [document]
     raise Unreadable(f'it holds {shown(document)}, not cases. Write a list of cases, or one under "cases".')
@@ -92,7 +95,9 @@ def _read_document(source: Source) -> Records:
     except ValueError as error:
         raise Unreadable(_cause(error, "Mend it there."), getattr(error, "lineno", None)) from None
     source.unit = "case"
-    yield from enumerate(case_list(source, document), 1)
+    if len(cases := case_list(source, document)) > MAX_CASES:
+        raise InputError(TOO_MANY_CASES)
+    yield from enumerate(cases, 1)
 
 
 def _cause(error: ValueError, fix: str) -> str:

@@ -3,13 +3,15 @@
 import csv
 import re
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from backslide.cases.limits import MAX_CASE_BYTES, MAX_COLUMNS, MAX_FILE_BYTES
+from backslide.cases.limits import MAX_CASE_BYTES, MAX_COLUMNS
 from backslide.cases.problems import Place, shown
+from backslide.cases.readers.sizes import check_workbook
 from backslide.cases.source import Records, Source, Unreadable, open_text, plain_name
 
 Row = tuple[Place, Sequence[str]]
@@ -71,9 +73,7 @@ def read_workbook(source: Source) -> Records:
     source.unit, source.cells = "row", True
     tables = []
     try:
-        with zipfile.ZipFile(source.path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
-                raise Unreadable(f"it unpacks to more than {MAX_FILE_BYTES:,} bytes. Split it.")
+        check_workbook(source.path)
         book = fastexcel.read_excel(source.path)
         for name in book.sheet_names:
             sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
@@ -83,7 +83,7 @@ def read_workbook(source: Source) -> Records:
                 rows[row][column] = _CELL_ERROR
             if sheet.visible == "visible" and (found := _find_header(source, rows[:_HEAD_ROWS])):
                 tables.append((name, rows, found[1], found[0][0]))
-    except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
+    except (zipfile.BadZipFile, zlib.error, fastexcel.FastExcelError) as error:
         cause = str(error).splitlines()[0]
         raise Unreadable(f"this is not a readable workbook ({cause}). Save it again as .xlsx.") from None
     chosen = [table for table in tables if table[3]] or tables[:1]

@@ -1,0 +1,340 @@
+"""Imports from tracers' exports. The shapes are those that their docs give and their SDKs write."""
+
+import base64
+import json
+from pathlib import Path
+
+import pytest
+
+from backslide import InputError
+from backslide.cases.load import load_cases
+from backslide.commands.import_cases import import_cases
+from backslide.curation.masking import Masker
+
+Q, A, DAY = "Where is my parcel?", "In Leeds.", "2025-03-15T12:00:00Z"
+NANOS = "1742040000000000000"
+PNG = b"\x89PNG\r\n\x1a\nfirst"
+B64 = base64.b64encode(PNG).decode()
+URL = f"data:image/png;base64,{B64}"
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def otlp(value):
+    if isinstance(value, dict):
+        return {"kvlistValue": {"values": pairs(value)}}
+    return {"stringValue": value}
+
+
+def pairs(attributes):
+    return [{"key": key, "value": otlp(value)} for key, value in attributes.items()]
+
+
+def span(attributes, **more):
+    return {
+        "traceId": "t",
+        "spanId": "s",
+        "startTimeUnixNano": NANOS,
+        "attributes": pairs(attributes),
+        **more,
+    }
+
+
+def event(name, body, span_id="s"):
+    return {"timeUnixNano": NANOS, "traceId": "t", "spanId": span_id, "eventName": name, "body": otlp(body)}
+
+
+def langchain(name, content):
+    return {"lc": 1, "type": "constructor", "id": ["langchain", name], "kwargs": {"content": content}}
+
+
+NUMBERED = {
+    "gen_ai.prompt.0.role": "system",
+    "gen_ai.prompt.0.content": "Be kind.",
+    "gen_ai.prompt.1.role": "user",
+    "gen_ai.prompt.1.content": Q,
+    "gen_ai.completion.0.content": A,
+}
+OPENINFERENCE = {
+    "openinference.span.kind": "LLM",
+    "llm.input_messages.0.message.role": "user",
+    "llm.input_messages.0.message.content": Q,
+    "llm.output_messages.0.message.role": "assistant",
+    "llm.output_messages.0.message.content": A,
+}
+TEMPLATED = [user(f"Context: ...\nQuestion: {Q}")]
+OBSERVATIONS = [
+    {"id": "o1", "traceId": "t", "type": "GENERATION", "input": TEMPLATED, "output": {"content": "draft"}},
+    {"id": "o2", "traceId": "t", "type": "TOOL", "input": {"query": "parcel 7"}},
+]
+LLM_RUN = {
+    "id": "r2",
+    "trace_id": "r1",
+    "run_type": "llm",
+    "start_time": DAY,
+    "inputs": {"messages": [[langchain("SystemMessage", "Be kind."), langchain("HumanMessage", Q)]]},
+    "outputs": {"generations": [[{"text": A, "message": langchain("AIMessage", A)}]]},
+}
+EXPORTS = {
+    "openinference": {"resourceSpans": [{"scopeSpans": [{"spans": [span(OPENINFERENCE)]}]}]},
+    "openinference root": [
+        span({**OPENINFERENCE, "llm.input_messages.0.message.content": "Rewrite: ..."}, parentSpanId="s"),
+        span({"openinference.span.kind": "RETRIEVER", "input.value": "parcel"}, parentSpanId="s"),
+        span({"openinference.span.kind": "CHAIN", "input.value": json.dumps({"q": Q}), "output.value": A}),
+    ],
+    "phoenix table": {
+        "context.trace_id": "t",
+        "span_kind": "LLM",
+        "start_time": DAY,
+        "attributes.llm.input_messages": [{"message.role": "user", "message.content": Q}],
+        "attributes.llm.output_messages": [{"message.role": "assistant", "message.content": A}],
+    },
+    "tempo": {"batches": [{"instrumentationLibrarySpans": [{"spans": [span(NUMBERED)]}]}]},
+    "tempo 2": {"trace": {"resourceSpans": [{"scopeSpans": [{"spans": [span(NUMBERED)]}]}]}},
+    "jaeger": {
+        "data": [
+            {
+                "traceID": "t",
+                "spans": [
+                    {
+                        "traceID": "t",
+                        "spanID": "a",
+                        "tags": [{"key": "http.method", "value": "POST"}],
+                        "logs": [],
+                    },
+                    {
+                        "traceID": "t",
+                        "spanID": "b",
+                        "references": [{"refType": "CHILD_OF", "spanID": "a"}],
+                        "startTime": 1742040000000000,
+                        "tags": [{"key": key, "type": "string", "value": it} for key, it in NUMBERED.items()],
+                        "logs": [],
+                    },
+                ],
+                "processes": {},
+            }
+        ],
+        "errors": None,
+    },
+    "log events": {
+        "resourceLogs": [
+            {
+                "scopeLogs": [
+                    {
+                        "logRecords": [
+                            event("gen_ai.system.message", {"content": "Be kind."}),
+                            event("gen_ai.user.message", {"content": Q}),
+                            {"timeUnixNano": NANOS, "attributes": [], "body": otlp("cache warmed")},
+                            event("gen_ai.choice", {"message": {"content": A}}),
+                        ]
+                    }
+                ]
+            }
+        ]
+    },
+    "span events": span(
+        {"gen_ai.system": "openai"},
+        events=[
+            {"name": "gen_ai.user.message", "attributes": pairs({"content": json.dumps([{"text": Q}])})},
+            {"name": "gen_ai.choice", "attributes": pairs({"message": json.dumps([{"text": A}])})},
+        ],
+    ),
+    "langfuse trace": {
+        "id": "t",
+        "timestamp": DAY,
+        "input": {"args": [Q], "kwargs": {}},
+        "output": A,
+        "observations": OBSERVATIONS,
+    },
+    "langfuse download": {
+        "trace": {"id": "t", "timestamp": DAY, "input": json.dumps({"question": Q}), "output": A},
+        "observations": OBSERVATIONS,
+    },
+    "langfuse observations": {
+        "data": [
+            OBSERVATIONS[1],
+            {
+                **OBSERVATIONS[0],
+                "startTime": DAY,
+                "input": json.dumps([user(Q)]),
+                "output": json.dumps({"role": "assistant", "content": A}),
+            },
+        ],
+        "meta": {},
+    },
+    "langsmith model": LLM_RUN,
+    "langgraph": {
+        "id": "r1",
+        "run_type": "chain",
+        "start_time": DAY,
+        "inputs": {"messages": [["user", Q]]},
+        "outputs": {
+            "messages": [
+                {"type": kind, "content": it} for kind, it in (("human", Q), ("ai", "Hm"), ("ai", A))
+            ]
+        },
+        "feedback_stats": {"user_score": {"n": 1, "avg": 1, "stdev": 0}},
+        "child_runs": [LLM_RUN, {"run_type": "tool", "inputs": {"input": "7"}}],
+    },
+}
+
+
+@pytest.fixture
+def imported(write, tmp_path):
+    def imported(records, task=None, **options):
+        log = write("log.json", json.dumps(records, indent=1))
+        result = import_cases([log], tmp_path / "drafts.jsonl", **options)
+        dataset = load_cases("drafts.jsonl", base=tmp_path, task=task)
+        return result, dataset.cases(range(len(dataset)))
+
+    return imported
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_each_export_gives_the_users_question_once(imported, name):
+    result, [case] = imported(EXPORTS[name])
+    assert (case.inputs, result.notes, result.complaints) == ({"input": Q}, [], 0)
+    assert (case.metadata["logged_answer"], case.metadata["date"]) == (A, "2025-03-15")
+
+
+def test_events_of_calls_at_the_same_time_stay_apart(imported):
+    asked = [event("gen_ai.user.message", {"content": f"Q{n}"}, n) for n in "12"]
+    answered = [event("gen_ai.choice", {"message": {"content": f"A{n}"}}, n) for n in "21"]
+    cases = imported(asked + answered)[1]
+    assert {case.inputs["input"]: case.metadata["logged_answer"] for case in cases} == {
+        "Q1": "A1",
+        "Q2": "A2",
+    }
+
+
+def test_spans_without_text_say_how_to_get_it(imported):
+    with pytest.raises(InputError, match="capture of message content"):
+        imported([span({"gen_ai.system": "openai"})])
+    with pytest.raises(InputError, match="capture of message content"):
+        imported([span({"gen_ai.input.messages": json.dumps([user("Hi"), {"role": "user", "parts": []}])})])
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        EXPORTS["langfuse trace"] | {"scores": [{"name": "user-feedback", "value": 0}]},
+        LLM_RUN | {"feedback_stats": {"user_score": {"n": 1, "avg": 0}}},
+    ],
+)
+def test_a_tracers_feedback_marks_a_complaint(imported, entry):
+    assert imported(entry)[0].complaints == 1
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "image_url", "image_url": {"url": URL}},
+        {"type": "input_image", "image_url": URL},
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": B64}},
+        {"inline_data": {"mime_type": "image/png", "data": B64}},
+        {"image": {"format": "png", "source": {"bytes": B64}}},
+        {"type": "blob", "modality": "image", "mime_type": "image/png", "content": B64},
+        {"message_content.type": "image", "message_content.image.image.url": URL},
+    ],
+)
+def test_one_question_about_two_images_is_two_drafts_with_attachments(imported, part):
+    def task(question: str, images: list[Path]): ...
+
+    other = json.loads(json.dumps(part).replace(B64, base64.b64encode(b"second").decode()))
+    log = [{"messages": [user([{"type": "text", "text": "What is it?"}, it])]} for it in (part, other, part)]
+    result, cases = imported(log, task)
+    assert (result.duplicates, result.attachments) == (1, 2)
+    assert {(path.read_bytes(), path.suffix) for case in cases for path in case.inputs["images"]} == {
+        (PNG, ".png"),
+        (b"second", ".png"),
+    }
+    assert imported(log, task)[0].added == 0
+
+
+def test_an_image_that_the_log_only_names_is_listed_and_told(imported):
+    links = ["https://example.com/a.png", "@@@langfuseMedia:type=image/png|id=1|source=bytes@@@", URL[:-3]]
+    result, cases = imported(
+        [{"messages": [user([{"type": "image_url", "image_url": {"url": it}}])]} for it in links]
+    )
+    assert len({case.inputs["attachment_urls"][0] for case in cases}) == 3
+    assert "lacks the attachments of 3 drafts" in result.notes[0]
+
+
+def test_symbols_tell_requests_apart(imported):
+    texts = [
+        "Learn C++",
+        "Learn C#",
+        "Learn C",
+        "$50?",
+        "€50?",
+        "50%",
+        "-5",
+        "5",
+        "3.5",
+        "35",
+        "a<b",
+        "a>b",
+        "👍",
+        "👎",
+    ]
+    result, _ = imported([{"input": text} for text in [*texts, "learn  c#!", "$50"]])
+    assert (result.added, result.duplicates) == (len(texts), 2)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Complaint Handling: {}",
+        "Ticket {}\n## Complaint Handling\nApologise once, then offer a refund or a voucher.",
+    ],
+)
+def test_a_templates_words_are_no_complaint(imported, template):
+    texts = [*(f"{n} days late?" for n in range(30)), "This is useless"]
+    result, cases = imported([{"input": template.format(text)} for text in texts])
+    assert result.complaints == 1
+    assert "useless" in cases[0].inputs["input"]
+
+
+def test_conversations_become_turns_from_histories_and_from_sessions(imported):
+    history = [user("Hi"), {"role": "assistant", "content": "Hello"}, user("Seat 14C")]
+    log = [{"messages": history[:1], "rating": 1}, {"messages": history}]
+    log += [{"sessionId": "s", "timestamp": 1742040000 + n, "input": f"Say {n}"} for n in (2, 1)]
+    _, cases = imported(log, turns=True)
+    assert [case.inputs for case in cases] == [{"turns": ["Hi", "Seat 14C"]}, {"turns": ["Say 1", "Say 2"]}]
+    assert cases[0].metadata["complaint"]
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("Order 2027-0102-8841, invoice no. 555-0102-8841 and 2027-0102-8842", None),
+        ("Tracking number: 1234 5678 9012 3456", None),
+        ("My passport is 2025-03-15 expired", None),
+        ("About my order: 415-555-0132", "About my order: <PHONE>"),
+        ("order 4111 1111 1111 1111", "order <CARD>"),
+        ("It is 078-05-1120, or 078 05 1120.", "It is <SSN>, or <SSN>."),
+        ("SSN: 078051120; passport no. C03005988", "SSN: <ID>; passport no. <ID>"),
+        ("Pay to DE89 3704 0044 0532 0130 00 or GB82WEST12345698765432", "Pay to <IBAN> or <IBAN>"),
+    ],
+)
+def test_references_stay_and_identity_numbers_go(text, masked):
+    assert Masker()(text) == (masked or text)
+
+
+def test_names_and_addresses_are_masked_by_a_real_model(imported):
+    pytest.importorskip("en_core_web_sm")
+    asked = "I am Sarah Johnson, of 221 Baker Street, London NW1 6XE. Do you ship to Paris?"
+    log = [{"input": asked, "output": "Yes, we told Sarah Johnson so."}]
+    result, [case] = imported(log, names_model="en_core_web_sm", trust_answers=True)
+    assert case.inputs == {"input": "I am <NAME>, of <ADDRESS>. Do you ship to Paris?"}
+    assert case.expect == {"output": "Yes, we told <NAME> so."}
+    assert result.masked == {"name": 2, "address": 1}
+    assert imported(log, names_model="en_core_web_sm")[0].added == 0
+
+
+def test_masking_names_without_its_model_writes_nothing(imported, tmp_path):
+    with pytest.raises(InputError, match=r"spacy download|`names` extra"):
+        imported([{"input": "Hi"}], names_model="no_such_model")
+    assert not (tmp_path / "drafts.jsonl").exists()
