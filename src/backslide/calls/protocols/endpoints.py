@@ -8,7 +8,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from backslide.calls.protocols.anthropic import AnthropicApi
 from backslide.calls.protocols.api import Endpoint
-from backslide.calls.protocols.bedrock import ConverseApi
+from backslide.calls.protocols.bedrock import ConverseApi, InvokeApi
+from backslide.calls.protocols.cohere import CohereChatApi, CohereEmbedApi
 from backslide.calls.protocols.gemini import GeminiApi, GeminiEmbeddingsApi
 from backslide.calls.protocols.metered import METERED_APIS, OtherApi
 from backslide.calls.protocols.ollama import OllamaApi
@@ -70,6 +71,9 @@ _APIS = (
     GeminiApi,
     GeminiEmbeddingsApi,
     ConverseApi,
+    InvokeApi,
+    CohereChatApi,
+    CohereEmbedApi,
     OllamaApi,
     *METERED_APIS,
 )

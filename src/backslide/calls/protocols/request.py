@@ -26,6 +26,8 @@ _TURNS = (
     "message",
     "inputText",
     "texts",
+    "inputs",
+    "images",
     "query",
 )
 _TOOLS = ("tools", "functions", "toolConfig", "tool_config")
