@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from backslide.graders.numeric import number
     from backslide.graders.retrieval import citations, retrieval_precision, retrieval_rank, retrieval_recall
     from backslide.graders.safety import escalation, no_leak, refusal, safety_cases
+    from backslide.graders.steps import max_steps, max_turns, no_loop, no_tool_errors
     from backslide.graders.structure import json_fields, json_schema, valid_json
     from backslide.graders.text import contains, exact_match, forbids, key_facts, length, regex
     from backslide.graders.tools import tool_calls
@@ -32,6 +33,7 @@ _MODULES = {
     "numeric": ("number",),
     "retrieval": ("citations", "retrieval_precision", "retrieval_rank", "retrieval_recall"),
     "safety": ("escalation", "no_leak", "refusal", "safety_cases"),
+    "steps": ("max_steps", "max_turns", "no_loop", "no_tool_errors"),
     "structure": ("json_fields", "json_schema", "valid_json"),
     "text": ("contains", "exact_match", "forbids", "key_facts", "length", "regex"),
     "tools": ("tool_calls",),

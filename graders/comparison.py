@@ -12,6 +12,7 @@ from backslide.grade import Grade, Grader, PairwiseGrade, Sample
 from backslide.graders.expectations import references
 from backslide.graders.judging.ask import Judge, reason_of, request_of, shown
 from backslide.graders.judging.prompts import PAIRWISE, WINNER
+from backslide.graders.judging.transcript import conversation_of, transcript
 from backslide.graders.reading import answer_of, as_text
 
 _WORTH = {"first": 1, "tie": 0, "second": -1}
@@ -48,16 +49,16 @@ def pairwise(
         if ours == theirs:
             result = PairwiseGrade(reason=f"The same text as the {against}.")
         else:
-            result = both_orders(case, ours, theirs)
+            result = both_orders(transcript(conversation_of(sample)[:-1]) or request_of(case), ours, theirs)
         if against == "baseline":
             result.passed = True
         else:
             result.score = result.preference
         return result
 
-    def both_orders(case: Case, ours: str, theirs: str) -> PairwiseGrade:
+    def both_orders(request: Any, ours: str, theirs: str) -> PairwiseGrade:
         one, two = (
-            asked.ask(task, {"input": request_of(case), "output_A": a, "output_B": b}, WINNER)
+            asked.ask(task, {"input": request, "output_A": a, "output_B": b}, WINNER)
             for a, b in ((ours, theirs), (theirs, ours))
         )
         slot, swapped = WINNER.decide(one), WINNER.decide(two)

@@ -8,9 +8,11 @@ from backslide.grade import Grade, Grader, Sample
 from backslide.graders.judging.ask import Judge, reason_of, request_of, shown
 from backslide.graders.judging.attachments import with_files
 from backslide.graders.judging.prompts import CLAIMS, FAITHFULNESS, RELEVANCE, checklist
+from backslide.graders.judging.transcript import conversation_of, transcript
 from backslide.graders.judging.verdict import truth
 from backslide.graders.reading import MISSING, answer_of, as_data, as_list, as_text, listed, pick
 from backslide.graders.repairs import messages
+from backslide.steps import StepKind
 
 Context = str | Callable[[Case, Any], Any]
 
@@ -28,10 +30,15 @@ def faithfulness(
     def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade:
         passages, answer = _split(case, output, context, sample)
         prompts = [call for call in (sample.calls if sample else ()) if call.prompt and call.reply]
-        if passages is MISSING and context == "context" and prompts:
+        if from_prompt := passages is MISSING and context == "context" and prompts:
             passages = [text for role, text in messages(prompts[-1]) if role != "assistant"]
+        if steps := conversation_of(sample):
+            answer = transcript([step for step in steps if step.kind == StepKind.ASSISTANT])
+            if from_prompt:  # The last prompt may no longer hold what tools gave on earlier turns.
+                passages += [step.result for step in steps if step.result and step.result not in passages]
         sections = {
-            "input": request_of(case, leave_out=context),
+            "input": transcript([s for s in steps if s.kind == StepKind.USER])
+            or request_of(case, leave_out=context),
             "context": "\n\n".join(map(as_text, _passages(passages, context))),
             "output": shown(answer),
         }

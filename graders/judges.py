@@ -5,11 +5,12 @@ from typing import Any
 
 from backslide.case import Case
 from backslide.errors import InputError
-from backslide.grade import Grade, Grader
+from backslide.grade import Grade, Grader, Sample
 from backslide.graders.expectations import alternatives
 from backslide.graders.judging import prompts
 from backslide.graders.judging.ask import Judge, reason_of, request_of, shown
 from backslide.graders.judging.attachments import with_files
+from backslide.graders.judging.transcript import conversation_of, transcript
 from backslide.graders.judging.verdict import truth
 from backslide.graders.reading import as_text
 
@@ -32,8 +33,8 @@ def judge(rubric: Rubric = (), *, model: str, fails_if: Rubric = (), **params: A
         numbered = "\n".join(f"{number}. {text}" for number, (_, text) in enumerate(items, 1))
         task, form = prompts.SEVERAL_CRITERIA + numbered, prompts.checklist(len(items))
 
-    def grade(case: Case, output: Any) -> Grade | dict[str, Grade]:
-        verdict = asked.ask(task, _sections(case, output), form)
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade | dict[str, Grade]:
+        verdict = asked.ask(task, _sections(case, output, sample), form)
         answers = [verdict] if len(items) == 1 else [verdict[key] for key in form.keys]
         grades = [Grade(truth(answer, "pass"), reason=reason_of(answer) or None) for answer in answers]
         if any(name for name, _ in items):
@@ -56,8 +57,8 @@ def rating(criterion: str, *, model: str, at_least: int = 4, **params: Any) -> G
         raise InputError("rating() needs a criterion, and at_least from 2 to 5.")
     asked, task = Judge(model, params), prompts.RATING + criterion
 
-    def grade(case: Case, output: Any) -> Grade:
-        verdict = asked.ask(task, _sections(case, output), prompts.ONE_TO_FIVE)
+    def grade(case: Case, output: Any, sample: Sample | None = None) -> Grade:
+        verdict = asked.ask(task, _sections(case, output, sample), prompts.ONE_TO_FIVE)
         points = prompts.ONE_TO_FIVE.decide(verdict)
         return Grade(score=(points - 1) / 4, reason=f"{points} of 5. {reason_of(verdict)}".strip())
 
@@ -73,8 +74,9 @@ def _items(rubric: Rubric, wording: str) -> list[tuple[str | None, str]]:
     return [(name, wording.format(text.strip())) for name, text in named]
 
 
-def _sections(case: Case, output: Any) -> dict[str, Any]:
+def _sections(case: Case, output: Any, sample: Sample | None) -> dict[str, Any]:
     reference, *others = alternatives(with_files(case.expect.get("output"))) or [None]
     if others:
         reference = "\n- ".join(["Any one of these is right:", *map(as_text, [reference, *others])])
-    return {"input": request_of(case), "reference": reference, "output": shown(output)}
+    graded = transcript(conversation_of(sample)) or shown(output)
+    return {"input": request_of(case), "reference": reference, "output": graded}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from backslide.grade import Sample
 from backslide.graders.reading import answer_of, as_data, as_list, embedded_json, fold
+from backslide.steps import StepKind
 
 _NAME_KEYS = ("name", "tool", "tool_name", "toolName", "function")
 _ARGUMENT_KEYS = ("arguments", "args", "input", "parameters", "params", "tool_input", "kwargs")
@@ -17,6 +18,7 @@ _HOLDS_CALLS = re.compile(r"(?:tool|function)_?(?:calls?|use)|^calls$|^tools(?:_
 class ToolCall(NamedTuple):
     name: str
     arguments: Any = None  # None in an expectation: any will do
+    result: Any = None  # None in an expectation: any will do. None in a call: it was not seen.
 
 
 def read_call(item: Any, strict: bool = False) -> ToolCall | None:
@@ -29,11 +31,23 @@ def read_call(item: Any, strict: bool = False) -> ToolCall | None:
         name = next((key for key in _NAME_KEYS if isinstance(item.get(key), str)), "")
         arguments = next((key for key in _ARGUMENT_KEYS if key in item), None)
         call = ToolCall(item[name], as_data(item.get(arguments))) if name else None
-    return None if strict and item.keys() - {name, arguments, *_LABEL_KEYS} else call
+    call = call and call._replace(result=item.get("result", call.result))
+    return None if strict and item.keys() - {name, arguments, "result", *_LABEL_KEYS} else call
+
+
+def model_in_sight(sample: Sample | None) -> bool:
+    """Whether a model was seen to answer the task. If none was, it may have called tools out of sight."""
+    return sample is not None and any(
+        call.reply or call.tool_calls or call.finish_reason for call in sample.calls
+    )
 
 
 def seen_calls(sample: Sample | None) -> list[ToolCall]:
     """The tool calls in the task's model calls."""
+    if sample and sample.steps:
+        return [
+            ToolCall(s.name or "", s.arguments, s.result) for s in sample.steps if s.kind == StepKind.TOOL
+        ]
     items = [item for call in (sample.calls if sample else ()) for item in as_list(call.tool_calls)]
     return [call for item in items if (call := read_call(item))]
 

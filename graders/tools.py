@@ -1,15 +1,17 @@
 """Grading the tools that a model called."""
 
+import ast
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from backslide.case import Case
 from backslide.grade import Grade, Grader, Sample
 from backslide.graders.expectations import banned_texts, expected_list, ungradable, written_list
-from backslide.graders.matching import difference
-from backslide.graders.reading import as_text, fold, listed, quoted
-from backslide.graders.tool_shapes import Returned, ToolCall, read_call, seen_calls
+from backslide.graders.matching import difference, in_one_type
+from backslide.graders.reading import as_data, as_text, fold, listed, plain, quoted
+from backslide.graders.tool_shapes import Returned, ToolCall, model_in_sight, read_call, seen_calls
 
 _SEPARATORS = ",;|"
 # A sign and a decimal point are part of a number, not punctuation.
@@ -22,6 +24,7 @@ def tool_calls(
     """Each call in `expect.tools` was made, and none in `forbidden` or `expect.forbidden_tools`.
 
     An empty `expect.tools` list means no call at all. With `exact`, further calls and arguments fail too.
+    An expected `result` that is an object matches by the fields that it gives.
     Text arguments are compared apart from case and spacing; with `loose_text`, apart from punctuation too.
     """
     never = written_list(forbidden if isinstance(forbidden, str) else sorted(forbidden), _SEPARATORS)
@@ -33,14 +36,26 @@ def tool_calls(
     def mismatch(wanted: ToolCall, made: ToolCall) -> str | None:
         if wanted.name != made.name:
             return "another tool"
-        if wanted.arguments is None:
+        if wanted.arguments is not None and (
+            differs := difference(wanted.arguments, made.arguments or {}, exact=exact, same=same)
+        ):
+            return differs
+        if wanted.result is None:
             return None
-        return difference(wanted.arguments, made.arguments or {}, exact=exact, same=same)
+        if made.result is None:
+            return "its result was not seen"
+        return difference(*in_one_type(wanted.result, _as_data(made.result)), exact=False, path="result")
 
     def problem(wanted: list[ToolCall], made: list[ToolCall]) -> str | None:
         fits = [[i for i, call in enumerate(made) if not mismatch(item, call)] for item in wanted]
         for item, options in zip(wanted, fits, strict=True):
             if not options:
+                if any(
+                    call.result is None and not mismatch(item._replace(result=None), call) for call in made
+                ):
+                    raise LookupError(
+                        f"{item.name} was called, but its result never went to a model, so it is unknown"
+                    )
                 if near := [call for call in made if call.name == item.name]:
                     return f"{item.name}: {mismatch(item, near[0])}"
                 return f"{item.name} was not called; called {listed(call.name for call in made) or 'nothing'}"
@@ -62,9 +77,7 @@ def tool_calls(
         seen, returned = seen_calls(sample), Returned(output)
         if used := [call.name for call in seen + returned.calls if fold(call.name) in banned]:
             return Grade(False, reason=f"called the forbidden {listed(dict.fromkeys(used))}")
-        in_sight = sample is not None and any(
-            call.reply or call.tool_calls or call.finish_reason for call in sample.calls
-        )
+        in_sight = model_in_sight(sample)
         if returned.hints_at(banned) or not (returned.understood or in_sight):
             raise TypeError(
                 f"cannot tell which tools were called from {quoted(output)}: return a list like "
@@ -80,6 +93,14 @@ def tool_calls(
 
     identity = ("tool_calls", ordered, exact, never, loose_text)
     return Grader(grade, "tool_calls", identity, quick=True, version=2, validate=expectations)
+
+
+def _as_data(result: Any) -> Any:
+    """Some frameworks give a model a tool's result as Python prints it, and not as JSON."""
+    if isinstance(data := as_data(result), str) and data.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return plain(ast.literal_eval(data.strip()))
+    return data
 
 
 def _expected(case: Case) -> list[ToolCall] | None:

@@ -10,6 +10,7 @@ from typing import Any
 from backslide.baseline.snapshot import INLINE
 from backslide.case import Case
 from backslide.cases.dataset import Dataset
+from backslide.conversation import Conversation
 from backslide.errors import InputError
 from backslide.grade import (
     SIGNALS,
@@ -86,8 +87,11 @@ class Bound:
 class Grading:
     """A suite's graders, and those that its cases name."""
 
-    def __init__(self, graders: Sequence[Grader], judge_model: str | None, converses: bool = False) -> None:
-        self._converses = converses
+    def __init__(
+        self, graders: Sequence[Grader], judge_model: str | None, conversation: Conversation | None = None
+    ) -> None:
+        self._conversation = conversation
+        self._on_turns: dict[tuple[int, int], Bound] = {}
         self.graders = [Bound.of(grader, grader.name) for grader in graders]
         self._judge_model = judge_model
         self._inline: dict[bytes, Bound] = {}
@@ -99,15 +103,37 @@ class Grading:
 
     def of(self, case: Case) -> list[Bound]:
         """The graders of one case: the suite's, or those of them that it names, and then its own checks."""
-        checks = case.expect.get("checks")
+        chosen = self._named_by(case.expect.get("checks"), self.graders)
+        if self._conversation is None:
+            return chosen
+        return sorted(chosen + self._of_turns(case), key=lambda bound: bound.grader.model is not None)
+
+    def _of_turns(self, case: Case) -> list[Bound]:
+        from backslide.graders.turns import ENDED_IN_TIME, on_turn, readers_of, turn_expectations
+
+        suites, found = [bound.grader for bound in self.graders], {}
+        for turn, expect in enumerate(turn_expectations(case)):
+            for key, value in (expect or {}).items():
+                is_checks = key == "checks"
+                for grader in (
+                    [b.grader for b in self._named_by(value, [])] if is_checks else readers_of(key, suites)
+                ):
+                    if (place := (turn, id(grader))) not in self._on_turns:
+                        source = grader.name if any(grader is one for one in suites) else INLINE
+                        self._on_turns[place] = Bound.of(on_turn(grader, turn), source)
+                    found[place] = self._on_turns[place]
+        return [*found.values(), *([Bound.of(ENDED_IN_TIME, INLINE)] if case.inputs.get("user") else [])]
+
+    def _named_by(self, checks: Any, otherwise: list[Bound]) -> list[Bound]:
+        """The suite's graders that `checks` names, or else `otherwise`, and the checks that it spells out."""
         if not checks:
-            return self.graders
+            return otherwise
         checks = checks if isinstance(checks, list | tuple) else [checks]
         names = [check for check in checks if isinstance(check, str)]
         known = [bound.grader.name for bound in self.graders]
         if unknown := [name for name in names if name not in known]:
             raise InputError(f'the suite has no grader "{unknown[0]}". It has: {", ".join(known) or "none"}.')
-        chosen = [bound for bound in self.graders if not names or bound.grader.name in names]
+        chosen = [bound for bound in self.graders if bound.grader.name in names] or list(otherwise)
         for spec in checks:
             if isinstance(spec, str):
                 continue
@@ -121,7 +147,7 @@ class Grading:
 
     def validate(self, dataset: Dataset, rows: Sequence[int]) -> None:
         """Refuse what cannot be graded, before any call."""
-        if not any(bound.grader.validate for bound in self.graders):
+        if not self._conversation and not any(bound.grader.validate for bound in self.graders):
             with_checks = dataset.frame["expect"].str.contains('"checks"', literal=True)
             rows = [row for row in rows if with_checks[row]] if with_checks.any() else []
         problems, checked = [], bool(self.graders)
@@ -130,6 +156,8 @@ class Grading:
             piece = rows[start : start + 5000]
             for row, case in zip(piece, dataset.cases(piece), strict=True):
                 try:
+                    if self._conversation:
+                        self._conversation.validate(case)
                     for bound in self.of(case):
                         checked = True
                         if bound.grader.validate:

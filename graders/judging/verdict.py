@@ -32,7 +32,7 @@ def read_verdict(reply: str, finish_reason: str | None, form: Form, material: st
     `material` is the text under judgement. A verdict that could be a quotation from it does not count, and
     two that differ cancel out, so that text cannot grade itself.
     """
-    if (finish_reason or "").lower() in _CUT_OFF:
+    if is_cut_off(finish_reason):
         raise UnreadableVerdict("it was truncated at the token limit; raise the judge's max_tokens")
     reply = answer_of(reply)
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
@@ -56,6 +56,10 @@ def read_verdict(reply: str, finish_reason: str | None, form: Form, material: st
         if spoken - {decisions[0]}:
             raise UnreadableVerdict("it contradicts itself")
     return own[-1]
+
+
+def is_cut_off(finish_reason: str | None) -> bool:
+    return (finish_reason or "").lower() in _CUT_OFF
 
 
 def truth(verdict: Any, key: str) -> bool:

@@ -12,6 +12,7 @@ from backslide.states import Outcome
 if TYPE_CHECKING:
     from backslide.calls.record import Call
     from backslide.case import Case
+    from backslide.steps import Step
 
 Signal = Literal["format_failure", "wrong_refusal", "wrong_compliance", "escalated"]
 SIGNALS: tuple[Signal, ...] = get_args(Signal)
@@ -110,7 +111,7 @@ class Sample:
     cost_usd: float | None = None
     sandbox: Any = None
     baseline_output: Callable[[], str | None] = lambda: None
-    steps: Sequence[Any] = ()
+    steps: Sequence[Step] = ()
     ended: Ending | None = None  # None unless the task is a `Conversation`.
     whole_output: Any = None  # Under `customize(field=...)`, the output that the field was taken from.
 

@@ -11,6 +11,7 @@ def init(
     /,
     *,
     source: str | None = None,
+    agent: Flag = False,
     bare: Flag = False,
     json: Json = False,
     store: StoreDir = None,
@@ -24,12 +25,14 @@ def init(
     source
         Where the workflows get Backslide: a git URL, with @REF or without, or a folder of your repository.
         By default, the git URL that this copy was installed from.
+    agent
+        Start from an agent that holds conversations and calls tools.
     bare
         Write no workflows and no prefect.yaml.
     """
     from backslide.scaffold.starter import write_starter
 
-    starter = write_starter(folder, source, bare=bare)
+    starter = write_starter(folder, source, bare=bare, agent=agent)
     if json:
         emit(starter)
         return
@@ -40,4 +43,4 @@ def init(
         say(f"Left as they were: {', '.join(map(str, starter.kept))}.")
     suite = shlex.quote(str(folder.expanduser() / "suite.py"))
     say(f"\nNext\n  backslide run {suite}\n  backslide accept {suite}")
-    say("Then delete the billing line from prompt.txt, and run it again.")
+    say(f"Then delete the {'update_seat' if agent else 'billing'} line from prompt.txt, and run it again.")

@@ -9,8 +9,7 @@ from backslide.flows.deployments import prefect_yaml
 from backslide.provenance.git import project_root
 from backslide.scaffold.workflows import find_source, workflow_files
 
-_STARTER = Path(__file__).parents[1] / "data" / "starter"
-_SUITE_NAME = "tickets"
+_DATA = Path(__file__).parents[1] / "data"
 
 
 @dataclass(slots=True)
@@ -22,16 +21,19 @@ class Starter:
     placeholders: list[Path] = field(default_factory=list)
 
 
-def write_starter(folder: Path, source: str | None = None, *, bare: bool = False) -> Starter:
+def write_starter(
+    folder: Path, source: str | None = None, *, bare: bool = False, agent: bool = False
+) -> Starter:
     """Write the starter project. No file is replaced, and none is written if one is in the way.
 
     Unless `bare`, a prefect.yaml goes beside the suite, and the workflows to the top of the git work tree.
     """
+    template, suite_name = (_DATA / "agent", "airline") if agent else (_DATA / "starter", "tickets")
     home = folder.expanduser().resolve()
     if blocker := next((path for path in (home, *home.parents) if path.is_file()), None):
         raise InputError(f"{_near(blocker)} is a file. Name a folder: backslide init evals")
     files = {
-        home / path.name: path.read_text(encoding="utf-8") for path in _STARTER.iterdir() if path.is_file()
+        home / path.name: path.read_text(encoding="utf-8") for path in template.iterdir() if path.is_file()
     }
     if taken := sorted(str(_near(path)) for path in files if os.path.lexists(path)):
         raise InputError(
@@ -42,7 +44,7 @@ def write_starter(folder: Path, source: str | None = None, *, bare: bool = False
         root = project_root(home)
         origin = find_source(source, root)
         workflows = workflow_files(root, home / "suite.py", origin)
-        files |= workflows | {home / "prefect.yaml": prefect_yaml("suite.py", _SUITE_NAME)}
+        files |= workflows | {home / "prefect.yaml": prefect_yaml("suite.py", suite_name)}
         unfinished = workflows if origin.is_placeholder else {}
     starter = Starter()
     for path, text in sorted(files.items()):
