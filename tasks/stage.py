@@ -19,6 +19,7 @@ from backslide.baseline.snapshot import Snapshot
 from backslide.cases.dataset import Dataset
 from backslide.cases.load import load_cases
 from backslide.cases.select import select
+from backslide.conversation import Conversation
 from backslide.errors import InputError
 from backslide.options import Mode, Options
 from backslide.provenance.files import UsedFiles, edited_since
@@ -70,7 +71,8 @@ def prepare(suite: Suite, options: Options, store: Store, run_id: str) -> Run:
     source = find_snapshot(store, options.regraded, suite.name) if options.regraded else None
     if source:
         source, rows = continuation.outputs_to_regrade(store, source, dataset, rows)
-    grading = Grading(suite.named_graders(), suite.judge_model)
+    conversation = suite.task if isinstance(suite.task, Conversation) else None
+    grading = Grading(suite.named_graders(), suite.judge_model, conversation)
     grading.validate(dataset, rows.to_list())
     if source and suite.sandbox:
         continuation.refuse_to_regrade_unseen(source, grading)
@@ -96,7 +98,11 @@ def task_of(suite: Suite, variant: str | None) -> Callable[..., Any]:
             f'The suite has no variant "{variant}". It has: {", ".join(suite.variants) or "none"}.'
         )
     chosen = suite.variants[variant]
-    return partial(suite.task, **chosen) if isinstance(chosen, Mapping) else chosen
+    if isinstance(chosen, Mapping):
+        return partial(suite.task, **chosen)
+    if isinstance(suite.task, Conversation) and not isinstance(chosen, Conversation):
+        return suite.task.around(chosen)
+    return chosen
 
 
 def _baseline(suite: Suite, options: Options, store: Store) -> Snapshot | None:

@@ -4,6 +4,7 @@ from backslide import graders
 from backslide.calls.gateway.service import Service
 from backslide.calls.settings import Models, Price, Usage
 from backslide.case import Case
+from backslide.conversation import Conversation
 from backslide.errors import InputError
 from backslide.gate.settings import Gate
 from backslide.grade import Grade, Sample
@@ -12,6 +13,7 @@ from backslide.suite import Suite
 __version__ = "0.1.0"
 __all__ = [
     "Case",
+    "Conversation",
     "Gate",
     "Grade",
     "InputError",
