@@ -15,6 +15,7 @@ from backslide.summary import Figures, as_dict
 from backslide.tasks.compare.comparison import compare_stored
 from backslide.tasks.stage import task_of
 
+WHOLE_SUITE = "all"
 _FIGURES = (
     "cases",
     "pass_rate",
@@ -38,7 +39,7 @@ class VariantChange:
     cost_ratio: float | None
     latency_ratio: float | None
     p_value: float | None
-    regressed: list[str]  # categories, or "all"
+    regressed: list[str]  # categories, or WHOLE_SUITE
     improved: list[str]
 
 
@@ -89,7 +90,7 @@ def _change(first: Report, report: Report) -> VariantChange | None:
     [totals] = Views(report.store, ids).rows("from compare_totals(?, ?)", *ids)
     compared = compare_stored(report.store, *ids).summary
     regressed, improved = (
-        sorted({finding.category or "all" for finding in compared.findings_with(status)})
+        sorted({finding.category or WHOLE_SUITE for finding in compared.findings_with(status)})
         for status in (FindingStatus.REGRESSED, FindingStatus.IMPROVED)
     )
     return VariantChange(**totals, p_value=compared.total.p_value, regressed=regressed, improved=improved)

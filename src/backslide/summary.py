@@ -64,6 +64,8 @@ class Figures(PassRate):
     # From `paired_changes`, and None where no case was compared with a baseline:
     baseline_rate: float | None = None
     paired_rate: float | None = None
+    gated_baseline_rate: float | None = None  # without the open bugs, as the gate compares
+    gated_rate: float | None = None
     change: float | None = None
     paired_cases: int | None = None
     p_value: float | None = None
@@ -93,6 +95,8 @@ class CheckFigures(PassRate):
     errors: int
     score_low: float | None
     score_high: float | None
+    baseline_rate: float | None = None  # over the paired cases
+    baseline_score: float | None = None
 
 
 @dataclass(frozen=True)
@@ -143,7 +147,7 @@ class KnownFailure:
 
 @dataclass(frozen=True)
 class ErrorGroup:
-    """The samples that ended with the same error."""
+    """The samples that ended with the same error, but for the numbers and ids in its message."""
 
     outcome: Outcome
     message: str
@@ -174,6 +178,8 @@ class Summary:
     unpaired: list[UnpairedCase]
     holdout: HoldoutGap | None
     errors: list[ErrorGroup]  # the ten commonest
+    error_samples: int  # in all groups, listed or not
+    error_groups: int
     checks: list[CheckFigures]
     known_failures: list[KnownFailure]
     spend: list[RoleSpend]
@@ -219,7 +225,7 @@ class Summary:
         rest = as_dict(self)
         run, total = rest.pop("run"), rest.pop("total")
         for row in (total, *rest["categories"]):
-            del row["change"]
+            del row["change"], row["gated_baseline_rate"], row["gated_rate"]
         del total["category"], total["regressed"], total["status"]
         return {
             **{name: run[name] for name in _RUN},

@@ -1,5 +1,6 @@
 import contextlib
 import re
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -98,6 +99,69 @@ def test_pages_fit_a_phone_and_keep_their_contrast(visit, report_page, history_p
             assert high / low >= 4.5, pair
 
 
+def test_the_address_opens_a_case_and_keeps_the_filters(visit, report_page):
+    page = visit(report_page)
+    address = page.url
+    page.goto(f"{address}#case=outage-3")
+    page.reload()
+    assert page.locator(".case[open] > summary > b").all_inner_texts() == ["outage-3"]
+    page.wait_for_function("() => document.querySelector('.case[open]').getBoundingClientRect().top < 200")
+    page.select_option("#category", "billing")
+    page.fill("#search", 'forward "private-input-2"')
+    page.reload()
+    assert (listed(page), page.input_value("#category")) == (["billing-2"], "billing")
+    page.locator(".call[open] mark").first.wait_for()
+    assert set(page.locator(".case mark").all_inner_texts()) == {"forward", "private-input-2"}
+    assert "Call by task → forward" in page.inner_text(".case")
+    page.click("text=Read all 5")
+    page.wait_for_function("() => !document.getElementById('search').value")
+    assert len(listed(page)) == 5
+    page.locator(".case > summary").last.click()
+    assert page.url == f"{address}#case=billing-4"
+    page.goto(f"{address}#case=sealed-0")
+    page.locator("#missing").wait_for()
+
+
+def test_long_outputs_show_their_difference_and_objects_are_indented(visit, tmp_path):
+    word, name = ["kept"], "a+b & c/" + "long-" * 12
+
+    def task(order):
+        return "Filler text. " * 1500 + f"The promise is {word[0]}."
+
+    order = {"note": 'Say "hi"\nthen stop', "number": 2**63 + 1, "items": ["tent"] * 9}
+    suite = Suite("s", [Case(name, "c", {"order": order})], task, [lambda case, output: "kept" in output])
+    before = suite.run(store=tmp_path, direct=True)
+    word[0] = "broken"
+    page = visit(html.render(suite.run(store=tmp_path, direct=True, baseline=before)))
+    assert "promise is kept" in page.inner_text("#why .old") and "is broken" in page.inner_text("#why .new")
+    page.click(".to-case")
+    page.locator(".case[open] ins").wait_for()
+    assert (page.inner_text(".case del"), page.inner_text(".case ins")) == ("kept", "broken")
+    assert page.is_hidden("#missing")
+    assert '"note": "Say "hi"\n  then stop",\n  "number": 9223372036854775809' in page.inner_text(".fields")
+    assert page.locator(".case > summary > b").evaluate("name => name.scrollWidth <= name.clientWidth")
+
+
+def test_history_opens_on_the_latest_runs_and_reads_by_keyboard(visit, story):
+    found = history.gather(story.after.store)
+    page = visit(history.render(story.after.store, found), viewport={"width": 360, "height": 700})
+    page.focus("#charts [role=slider]")
+    page.keyboard.press("ArrowLeft")
+    assert re.fullmatch(r"run 1 · \d{4}-\d\d-\d\d.*: 100%", page.inner_text("#charts .heading span"))
+    assert found.runs[0].started_at[:10] in page.inner_text("#runs")
+    assert "compare it with the last that passed" in page.inner_text("#next")
+    many = replace(
+        found,
+        runs=[replace(found.runs[0], run_id=f"r{n}", with_holdout=False) for n in range(30)] + found.runs,
+    )
+    page = visit(history.render(story.after.store, many), viewport={"width": 360, "height": 700})
+    name, *_, latest = (
+        cell.bounding_box() for cell in page.locator("#list tr").first.locator("th, td").all()
+    )
+    assert 0 < name["x"] < name["x"] + name["width"] < latest["x"] < 360 - latest["width"]
+    assert "a dotted line of their own" in page.inner_text("#trends")
+
+
 def test_hostile_text_stays_text(visit, hostile):
     page = visit(html.render(hostile))
     page.locator(".case > summary").last.click()
@@ -137,8 +201,7 @@ def test_history_shows_categories_cases_and_the_change_of_model(visit, history_p
     readings = page.locator("#charts .heading span").all_inner_texts()
     assert [reading.rpartition(": ")[2] for reading in readings] == ["42%", "0%", "100%"]
     assert page.locator("#list tr").first.locator("th, td").all_inner_texts() == [
-        "billing-0",
-        "billing",
+        "billing-0\nbilling",
         "3/3",
         "0/3",
     ]

@@ -80,7 +80,7 @@ def test_hostile_text_stays_text_in_markdown(hostile):
     blocks = PARSER.parse(text)
     tags = re.findall(r"<(\w+)", "".join(block.content for block in blocks if block.type == "html_block"))
     assert set(tags) == {"details", "summary"}
-    assert sum(block.type == "fence" for block in blocks) == 6
+    assert sum(block.type == "fence" for block in blocks) == 7
     for table in re.findall(r"(?m)(?:^\|.*\n)+", text):
         assert len({len(re.findall(r"(?<!\\)\|", line)) for line in table.splitlines()}) == 1
 

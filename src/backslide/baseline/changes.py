@@ -1,23 +1,25 @@
 """What changed between a baseline and a run."""
 
-import difflib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import polars as pl
 
-from backslide.baseline.pairing import GraderChanges
+from backslide.baseline.graders import GraderChanges
 from backslide.baseline.snapshot import Snapshot
 from backslide.store.views import Views
+from backslide.text.diff import line_diff
+from backslide.text.json import to_text
 from backslide.text.phrases import listed, plural
 
 
 class ChangeKind(StrEnum):
     PROMPT = auto()
+    TOOL_RESULT = auto()
     TOOLS = auto()
     PARAMS = auto()
     MODEL = auto()
@@ -35,17 +37,56 @@ class Change:
     kind: ChangeKind
     message: str
     diff: str | None = None
+    added: int | None = None  # lines; the diff may show fewer
+    removed: int | None = None
 
     def __post_init__(self) -> None:
         self.kind = ChangeKind(self.kind)
 
 
-_PARTS = {
+class _Hashes(NamedTuple):
+    """One model call, as a snapshot's `calls` has it."""
+
+    prompt: str
+    tools: str
+    params: str
+    reply: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Departure:
+    """The first call of a case that the baseline would have sent otherwise."""
+
+    case_id: str
+    holdout: bool
+    baseline_run_id: str
+    old: _Hashes
+    new: _Hashes
+    previous: _Hashes | None  # the call before it, the same on both sides
+
+
+_PARTS = (ChangeKind.PROMPT, ChangeKind.TOOLS, ChangeKind.PARAMS)
+_SUBJECTS = {
     ChangeKind.PROMPT: "The prompt",
+    ChangeKind.TOOL_RESULT: "A tool's result",
     ChangeKind.TOOLS: "The tool schema",
     ChangeKind.PARAMS: "The parameters",
 }
-_DIFF_LINES, _DIFF_WIDTH = 60, 400
+# Of the given cases, those whose call only adds the results of tools to the call before it.
+_AFTER_TOOLS = """
+    with wanted as (
+        select unnest($2::varchar[]) as case_id, unnest($3::varchar[]) as previous, unnest($4::varchar[]) as later
+    ),
+    sent as (
+        select case_id,
+            any_value(prompt) filter (prompt_hash[:8] = previous and tool_calls <> '[]') as asked,
+            any_value(prompt) filter (prompt_hash[:8] = later) as answered
+        from raw.calls join wanted using (case_id)
+        where run_id = $1 and prompt_hash[:8] in (previous, later)
+        group by case_id
+    )
+    select case_id from sent where starts_with(answered, asked[:-2])
+"""
 
 
 def changes(
@@ -60,11 +101,20 @@ def changes(
     counts = Counter(dict(pairs["pairing"].value_counts().iter_rows()))
     if parts := [f"{counts[kind]:,} {kind}" for kind in ("new", "edited", "removed") if counts[kind]]:
         found.append(Change(ChangeKind.CASES, f"Cases that are not compared: {', '.join(parts)}."))
-    for word, names in (("New", graders.new), ("Edited", graders.edited), ("Removed", graders.removed)):
+    for words, names in (
+        ("New graders", graders.new),
+        ("Edited graders", graders.edited),
+        ("Graders whose model is now another version", graders.rejudged),
+        ("Built-in graders of another version", graders.upgraded),
+        ("Removed graders", graders.removed),
+    ):
         if names:
-            found.append(
-                Change(ChangeKind.GRADERS, f"{word} graders, which are not compared: {listed(names)}.")
-            )
+            found.append(Change(ChangeKind.GRADERS, f"{words}, which are not compared: {listed(names)}."))
+    if renamed := [f"{old} -> {new}" for old, new in graders.renamed.items()]:
+        found.append(Change(ChangeKind.GRADERS, f"Renamed graders: {listed(renamed)}."))
+    if unshared := counts["unshared"]:
+        why = "the cases are unchanged, but their graders or their simulated user are not"
+        found.append(Change(ChangeKind.GRADERS, f"{plural(unshared, 'case')} cannot be compared: {why}."))
     if moved := [
         f"{name} {baseline.gate[name]} -> {value}"
         for name, value in run.gate.items()
@@ -97,7 +147,7 @@ def served_in(models: Iterable[Mapping[str, Any]], role: str | None = None) -> d
 
 
 def _requests(views: Views, baseline: Snapshot, run: Snapshot, pairs: pl.DataFrame) -> Iterator[Change]:
-    """Compare each case's model calls in order, up to the first that differs: later ones depend on its reply."""
+    """Count the cases in which each part of a request changed, and show one of them."""
     both = (
         pairs.filter(pl.col("pairing") == "paired")
         .select("case_id", "holdout")
@@ -106,43 +156,76 @@ def _requests(views: Views, baseline: Snapshot, run: Snapshot, pairs: pl.DataFra
         .filter(pl.col("before") != pl.col("now"))
         .sort("holdout", "case_id")
     )
-    counts: Counter[str] = Counter()
-    diffs: dict[str, str | None] = {}
-    for case_id, holdout, run_id, before, now in both.iter_rows():
-        for position, (old, new) in enumerate(zip(before.split(), now.split(), strict=False)):
-            for part, old_hash, new_hash in zip(_PARTS, old.split("."), new.split("."), strict=False):
-                if old_hash != new_hash:
-                    counts[part] += 1
-                    if part not in diffs and not holdout:
-                        diffs[part] = _diff(views, part, case_id, position, run_id, run.run_id)
-            if old != new or old.endswith("."):
-                break
-    for part, subject in _PARTS.items():
-        if count := counts[part]:
-            yield Change(part, f"{subject} changed in {plural(count, 'case')}.", diffs.get(part))
-
-
-def _diff(views: Views, part: str, case_id: str, position: int, *run_ids: str) -> str | None:
-    sides = []
-    for run_id in run_ids:
-        texts = views.column(
-            f"select {part} from raw.calls where run_id = ? and case_id = ? and sample = 0 and phase = 'first' "
-            "and role = 'task' and prompt_hash is not null and error is null order by position",
-            run_id,
-            case_id,
-        )
-        if position >= len(texts):
-            return None
-        sides.append(_readable(part, orjson.loads(texts[position] or "null")).splitlines())
-    lines = list(difflib.unified_diff(sides[0], sides[1], lineterm="", n=1))[2:]
-    shown = [line if len(line) <= _DIFF_WIDTH else f"{line[:_DIFF_WIDTH]}..." for line in lines[:_DIFF_LINES]]
-    return (
-        "\n".join(shown + [f"... {len(lines) - _DIFF_LINES:,} more lines"] * (len(lines) > _DIFF_LINES))
-        or None
+    departures = [
+        _Departure(case_id, holdout, run_id, *calls)
+        for case_id, holdout, run_id, before, now in both.iter_rows()
+        if (calls := _first_departure(_samples(before), _samples(now)))
+    ]
+    later = [(one.case_id, one.previous.prompt, one.new.prompt) for one in departures if one.previous]
+    after_tools = set(
+        views.column(_AFTER_TOOLS, run.run_id, *map(list, zip(*later, strict=True))) if later else ()
     )
+    found = defaultdict(list)
+    for one in departures:
+        for part, old, new in zip(_PARTS, one.old, one.new, strict=False):
+            if old != new:
+                is_result = part == ChangeKind.PROMPT and one.case_id in after_tools
+                found[ChangeKind.TOOL_RESULT if is_result else part].append(one)
+    for kind, subject in _SUBJECTS.items():
+        if cases := found[kind]:
+            change = Change(kind, f"{subject} changed in {plural(len(cases), 'case')}.")
+            part = ChangeKind.PROMPT if kind == ChangeKind.TOOL_RESULT else kind
+            if not cases[0].holdout and (texts := _texts(views, part, cases[0], run.run_id)):
+                diff = line_diff(*texts)
+                change.diff, change.added, change.removed = diff.text or None, diff.added, diff.removed
+            yield change
+
+
+def _samples(calls: str) -> list[list[_Hashes]]:
+    return [
+        [_Hashes(*(call + "...").split(".")[:4]) for call in sample.split()] for sample in calls.split(" | ")
+    ]
+
+
+def _first_departure(
+    before: list[list[_Hashes]], now: list[list[_Hashes]]
+) -> tuple[_Hashes, _Hashes, _Hashes | None] | None:
+    """Find a request that the baseline never sent, though it had had the same replies up to there.
+
+    After a reply that differs, requests may differ for that reason alone. Gives the baseline's call, the
+    run's, and the call before them.
+    """
+    sent = {call[:3] for sample in before for call in sample}
+    for new_calls in now:
+        for old_calls in before:
+            previous = None
+            for old, new in zip(old_calls, new_calls, strict=False):
+                if new[:3] not in sent:
+                    return old, new, previous
+                if old != new or not old.reply:
+                    break
+                previous = new
+    return None
+
+
+def _texts(views: Views, part: ChangeKind, departure: _Departure, run_id: str) -> list[str] | None:
+    """One part of the two requests, or None if the store lacks either."""
+    query = (
+        f"select {part} from raw.calls where run_id = ? and case_id = ? and role = 'task' "
+        f"and starts_with(coalesce({part}_hash, ''), ?) and (? <> '' or {part}_hash is null) limit 1"
+    )
+    texts = []
+    for run, call in ((departure.baseline_run_id, departure.old), (run_id, departure.new)):
+        wanted = getattr(call, part)
+        if not (found := views.column(query, run, departure.case_id, wanted, wanted)):
+            return None
+        texts.append(_readable(part, orjson.loads(found[0] or "null")))
+    return texts
 
 
 def _readable(part: str, value: Any) -> str:
     if part == "prompt" and isinstance(value, list):
-        return "\n".join(f"[{message.get('role')}]\n{message.get('content')}" for message in value)
+        return "\n".join(
+            f"[{message.get('role')}]\n{to_text(message.get('content') or '')}" for message in value
+        )
     return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS).decode()

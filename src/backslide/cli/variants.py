@@ -69,14 +69,21 @@ def _setting(text: str) -> dict[str, Any]:
 
 def _print(rows: "list[VariantRow]") -> None:
     from backslide.reports.terminal import new_console, table
+    from backslide.tasks.variants import WHOLE_SUITE
 
     columns = ["variant", "pass", "95% range", "change", "worse / better", "per 1,000", "p50", "p95"]
     new_console().print(table(columns, map(_cells, rows)))
     for row in rows:
         if paired := row.against_first:
             for word, categories in (("worse", paired.regressed), ("better", paired.improved)):
-                if where := ", ".join(categories):
-                    say(f"{row.variant} is {word} than {rows[0].variant}, beyond noise, in: {where}.")
+                named = ", ".join(name for name in categories if name != WHOLE_SUITE)
+                places = ["over the whole suite"] * (WHOLE_SUITE in categories) + [f"in {named}"] * bool(
+                    named
+                )
+                if places:
+                    say(
+                        f"{row.variant} is {word} than {rows[0].variant}, beyond noise, {' and '.join(places)}."
+                    )
         if row.verdict == Verdict.INCONCLUSIVE:
             say(f"{row.variant} has too few scored samples to tell. See why: backslide show {row.run_id}")
     say(f"Read the cases: backslide compare {rows[0].run_id} {rows[-1].run_id}")

@@ -4,12 +4,14 @@ The cases that matter most come first and get the most room. Equal texts are sto
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from backslide.gate.decision import FindingStatus
-from backslide.reports.baseline_text import BaselineText, case_fields
+from backslide.reports.baseline_text import BaselineText, case_fields, flip_examples
 from backslide.reports.reader import RunReader
 from backslide.states import Phase
+from backslide.text.diff import first_difference
 
 MOST_CASES, MOST_SAMPLES = 20_000, 80_000
 DETAILED_CASES = 300
@@ -26,13 +28,20 @@ _CASES = """
     left join case_metrics as measured using (case_id)
     left join (from raw.pairs where baseline_run_id is not null) as pairs using (case_id)
 """
-# Parameters: the cases, the run, the longest text, whether to give prompts, and the most calls a sample.
+# Parameters: the cases, the run, the longest text, whether to give prompts, the most calls a sample, the run
+# of each case's baseline, and how many characters to skip at the start of each case's long outputs.
 # The system prompt and the latest turns say most of a long conversation.
 _SAMPLES = """
-    with chosen as (select unnest($1::varchar[]) as case_id)
+    with chosen as (
+        select unnest($1::varchar[]) as case_id, unnest($6::varchar[]) as source, unnest($7::bigint[]) as skipped
+    )
     select
         run_id, case_id, case_hash, sample, phase, outcome, latency_ms, cost_usd,
-        shortened(output, $3) as output, shortened(error, $3) as error,
+        case when skipped > 0 and length(output) > greatest($3, skipped)
+            then format('[{:,} characters left out …] ', skipped) || shortened(output[skipped + 1:], $3)
+            else shortened(output, $3)
+        end as output,
+        shortened(error, $3) as error,
         [(grade.grader, grade.passed, grade.score, shortened(coalesce(grade.error, grade.reason), $3))
             for grade in grades] as grades,
         len(results.calls) as call_count,
@@ -40,6 +49,7 @@ _SAMPLES = """
             'role': made.role, 'grader': made.grader, 'model': coalesce(made.served_model, made.model),
             'tokens': made.input_tokens + made.output_tokens, 'replayed': made.replayed,
             'error': shortened(made.error, $3), 'tools': shortened(nullif(made.tool_calls, '[]'), $3),
+            'tool_names': array_to_string(made.tool_calls::json ->> '$[*].name', ', '),
             'reply': case when $4 then shortened(made.reply, $3) end,
             'turns': case when $4 then json_array_length(made.prompt) end,
             'prompt': case when $4 then [
@@ -49,9 +59,9 @@ _SAMPLES = """
             ] end
         } for made in results.calls[:$5]] as calls
     from raw.results as results
-    semi join chosen using (case_id)
+    join chosen using (case_id)
     join cases using (run_id, case_id)
-    where run_id = $2 or phase = 'first'
+    where run_id = $2 or (run_id = source and phase = 'first')
     order by sample
 """
 
@@ -74,9 +84,9 @@ class _Texts:
         return self.numbers.setdefault(text, len(self.numbers))
 
 
-def pack(report: RunReader, baseline: BaselineText) -> dict[str, Any]:
+def pack(report: RunReader, baseline: BaselineText, only: Collection[str] | None = None) -> dict[str, Any]:
     """The data for cases.js: a list of `texts`, and `cases` that refer to them by position."""
-    cases = _ranked(report)
+    cases = [case for case in _ranked(report) if only is None or case["case_id"] in only]
     counts = {
         row["case_id"]: row["drawn"]
         for row in baseline.views.rows("select case_id, count(*) as drawn from samples group by case_id")
@@ -94,22 +104,38 @@ def pack(report: RunReader, baseline: BaselineText) -> dict[str, Any]:
         most = min(10_000, max(_SHORTEST, _CHARACTERS // max(1, drawn) // 10 * 10))
         limits.append(most)
         samples = defaultdict(list)
-        for sample in baseline.views.rows(
-            _SAMPLES, ids, report.run_id, most, detailed, 20 if detailed else 3
-        ):
+        starts = _differences(report, baseline, ids, most)
+        sources, skipped = [baseline.sources.get(name) for name in ids], [starts.get(name, 0) for name in ids]
+        parameters = ids, report.run_id, most, detailed, 20 if detailed else 3, sources, skipped
+        for sample in baseline.views.rows(_SAMPLES, *parameters) if ids else ():
             samples[sample["run_id"], sample["case_id"], sample["case_hash"]].append(sample)
         for case in part:
             now, before = (
                 [_sample(sample, text) for sample in samples[run_id, case["case_id"], case["case_hash"]]]
-                for run_id in (report.run_id, baseline.run_id)
+                for run_id in (report.run_id, baseline.sources.get(case["case_id"]))
             )
             packed.append(_case(case, text, most) | {"now": now, "before": before})
     return {
         "texts": list(text.numbers),
         "cases": packed,
+        "phases": list(Phase),
         "unlisted": len(cases) - len(listed),
         "most": limits,
     }
+
+
+def _differences(report: RunReader, baseline: BaselineText, ids: list[str], most: int) -> dict[str, int]:
+    """Where to start the outputs of flipped cases whose two sides are the same for most of `most` characters."""
+    wanted, starts = set(ids), {}
+    flips = [
+        flip for flip in report.summary.flips if flip.case_id in wanted and flip.case_id in baseline.sources
+    ]
+    for example in flip_examples(report, baseline, flips):
+        before, now = example.before or "", example.now or ""
+        if before != now and max(len(before), len(now)) > most:
+            shared = first_difference(before, now)
+            starts[example.case_id] = shared - most // 4 if shared > most // 2 else 0
+    return starts
 
 
 def _ranked(report: RunReader) -> list[dict[str, Any]]:
@@ -155,13 +181,14 @@ def _sample(sample: dict[str, Any], text: _Texts) -> tuple[Any, ...]:
             int(bool(call["replayed"])),
             text(call["error"]),
             text(call["tools"]),
+            text(call["tool_names"] or None, _SHORTEST),
             *_exchange(call, text),
         )
         for call in sample["calls"] or ()
     ]
     return (
         sample["sample"],
-        int(sample["phase"] != Phase.FIRST),
+        list(Phase).index(sample["phase"]),
         sample["outcome"],
         text(sample["output"]),
         text(sample["error"]),

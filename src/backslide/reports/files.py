@@ -51,8 +51,16 @@ class Outputs:
     include_text: bool = False
     since: str | None = None
 
+    def __post_init__(self) -> None:
+        # The task may change the working directory before the reports are written.
+        object.__setattr__(self, "_folder", Path.cwd())
+
+    def _absolute(self, path: Path) -> Path:
+        return Path(vars(self)["_folder"], path)
+
     @property
     def paths(self) -> dict[str, Path]:
+        """The files by format, as they were named."""
         given = {"html": self.html, "markdown": self.markdown, "junit": self.junit}
         return {kind: Path(path).expanduser() for kind, path in given.items() if path is not None}
 
@@ -66,7 +74,7 @@ class Outputs:
     def write(self, report: RunReader) -> list[Path]:
         for kind, path in self.paths.items():
             text = self._render(kind, report)
-            write_target(path, text)
+            write_target(self._absolute(path), text)
             if kind == "markdown" and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
                 with Path(summary).open("a", encoding="utf-8") as file:
                     file.write(f"{text}\n")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from backslide.errors import InputError
+from backslide.reports.next_steps import NextStep, store_option
 from backslide.reports.templating import page
 from backslide.states import Trigger, Verdict
 from backslide.store.files import Store
@@ -79,6 +80,7 @@ class PastRun(Trend):
     trigger: Trigger
     verdict: Verdict
     is_full: bool
+    with_holdout: bool
     started_at: str
     categories: list[CategoryTrend]
     models: list[ModelInUse]
@@ -121,7 +123,7 @@ def gather(store: Store, suite: str | None = None, *, last: int = 60, partial: b
             **totals[run.run_id],
             **{
                 name: getattr(run, name)
-                for name in ("git_commit", "git_dirty", "trigger", "verdict", "is_full")
+                for name in ("git_commit", "git_dirty", "trigger", "verdict", "is_full", "with_holdout")
             },
             started_at=iso_time(run.started_at),
             categories=categories[run.run_id],
@@ -152,8 +154,26 @@ def render(store: Store, history: History) -> str:
     new_models = {run.run_id: run.served(role) for run, role, _ in reversed(_model_changes(history.runs))}
     data = {"suite": history.suite, "runs": history.runs, "cases": cases, "new_models": new_models}
     return page(
-        "history.html", ["history.js"], data, suite=history.suite, runs=history.runs, unlisted=unlisted
+        "history.html",
+        ["history.js"],
+        data,
+        suite=history.suite,
+        runs=history.runs,
+        unlisted=unlisted,
+        steps=_steps(store, history.runs),
     )
+
+
+def _steps(store: Store, runs: list[PastRun]) -> list[NextStep]:
+    """Read the latest run, and compare it with the last that passed, or else with the first."""
+    *earlier, latest = runs
+    steps = [NextStep(f"backslide report {latest.run_id}{store_option(store)}", "read the latest run")]
+    if earlier:
+        passed = [run for run in earlier if run.verdict == Verdict.PASS and latest.verdict != Verdict.PASS]
+        other, words = (passed[-1], "the last that passed") if passed else (earlier[0], "the first")
+        command = f"backslide report {other.run_id} {latest.run_id}{store_option(store)}"
+        steps.append(NextStep(command, f"compare it with {words}"))
+    return steps
 
 
 def _by_run(views: Views, kind: type[Record], query: str) -> dict[str, list[Record]]:

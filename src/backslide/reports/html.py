@@ -2,14 +2,18 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from backslide.reports import explorer
-from backslide.reports.baseline_text import find_baseline_text, flip_examples
+from backslide.reports.baseline_text import FlipExample, find_baseline_text, flip_examples
+from backslide.reports.category_table import category_table
+from backslide.reports.next_steps import NOTHING_TO_DO, next_steps, store_option
 from backslide.reports.reader import RunReader
 from backslide.reports.templating import page
 from backslide.store.views import Views
 from backslide.summary import Figures, Flip, from_row
+from backslide.text.diff import excerpts
 
 _MOST_CATEGORIES, _FINEST, _MOST_BINS = 500, 24, 20
 
@@ -36,16 +40,23 @@ def render(report: RunReader) -> str:
         compared=summary.compared,
         baseline=baseline,
         before=from_row(Figures, alike[0]) if alike else None,
-        rows=rows[:_MOST_CATEGORIES],
+        table=category_table(summary, _MOST_CATEGORIES),
+        steps=next_steps(summary, store_option(report.store)),
+        nothing_to_do=NOTHING_TO_DO,
         baseline_ranges={row["category"]: row for row in report.views.rows("from baseline_intervals")},
         worse=worse,
         culprits=culprits,
         reasons=reasons,
-        examples=flip_examples(report, baseline, _typical(culprits, rows, reasons)),
+        examples=[_brief(one) for one in flip_examples(report, baseline, _typical(culprits, rows, reasons))],
         unpaired={kind: summary.unpaired_ids(kind) for kind in ("new", "edited", "removed")},
         models=report.views.rows('from models order by role desc, "calls" desc limit 20'),
         packed=data | {"detailed": explorer.DETAILED_CASES},
     )
+
+
+def _brief(example: FlipExample) -> FlipExample:
+    before, now = excerpts(*(" ".join((text or "").split()) for text in (example.before, example.now)), 180)
+    return replace(example, before=example.before and before, now=now)
 
 
 def _typical(flips: list[Flip], rows: list[Figures], reasons: list[tuple[str, int]]) -> list[Flip]:

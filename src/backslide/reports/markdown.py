@@ -13,18 +13,21 @@ from backslide.baseline.changes import ChangeKind
 from backslide.gate.decision import FindingStatus
 from backslide.reports import wording
 from backslide.reports.baseline_text import FlipExample, find_baseline_text, flip_examples
+from backslide.reports.category_table import category_table
+from backslide.reports.next_steps import NOTHING_TO_DO, next_steps
 from backslide.reports.reader import RunReader
 from backslide.states import Verdict
 from backslide.summary import Flip, Summary
+from backslide.text.diff import excerpts, first_lines
 from backslide.text.escape import inert, markdown_text
-from backslide.text.format import one_line, p_value, percent
+from backslide.text.format import one_line, percent
 from backslide.text.phrases import plural
 
 # GitHub takes 65,536 characters. The rest is left for what the Action adds.
 MOST_BYTES = 60_000
 
 _ICONS = {Verdict.PASS: "✅", Verdict.REGRESSION: "❌", Verdict.INCONCLUSIVE: "⚠️"}
-_MARKS = {FindingStatus.REGRESSED: "❌ regressed", FindingStatus.UNDECIDED: "⚠️ not settled"}
+_MARKS: dict[FindingStatus | None, str] = {FindingStatus.REGRESSED: "❌ ", FindingStatus.UNDECIDED: "⚠️ "}
 
 
 def render(report: RunReader, *, include_text: bool = False, since: str | None = None) -> str:
@@ -37,12 +40,13 @@ def render(report: RunReader, *, include_text: bool = False, since: str | None =
         from backslide.reports.baseline_edits import baseline_edits
 
         review += baseline_edits(Path(summary.run.suite_file).parent, since)
-    outputs, changes = [], [change.message for change in summary.changes]
+    outputs, notes = [], []
     if include_text:
         baseline = find_baseline_text(report)
         outputs = flip_examples(report, baseline, summary.worse[:10])
         summary = replace(summary, changes=baseline.changes)
-        changes += filter(None, [baseline.note])
+        notes = [baseline.note] if baseline.note else []
+    changes = [f"{one.message} {wording.diff_size(one)}" for one in summary.changes] + notes
     for most in (25, 12, 6, 3, 1):
         text = "\n\n".join(_blocks(summary, review, changes, outputs, include_text, most)) + "\n"
         if len(text.encode()) <= MOST_BYTES:
@@ -61,6 +65,8 @@ def _blocks(
     verdict = summary.verdict
     yield f"## {_ICONS[verdict]} {wording.VERDICTS[verdict]} {markdown_text(wording.headline(summary))}"
     yield markdown_text(wording.scope(summary))
+    if include_text and (cause := wording.main_error(summary)):
+        yield markdown_text(cause, 600)
     if review:
         lines = ["[!WARNING]", "**This change alters what the gate checks.**", *_list(review, 10).split("\n")]
         yield "\n".join(f"> {line}" for line in lines)
@@ -80,42 +86,48 @@ def _blocks(
     yield from _section("Improved", wording.findings(summary, FindingStatus.IMPROVED), min(most, 3))
     bugs = [f"{bug.case_id} passes {percent(bug.pass_rate)}" for bug in summary.known_failures]
     yield from _section("Known failures (open bugs)", bugs, min(most, 5))
-    errors = [
-        f"{error.samples:,} x {error.outcome}, as in {error.case_id}" + f": {error.message}" * include_text
-        for error in summary.errors
-    ]
-    yield from _section("Errors", errors, min(most, 5))
+    yield from _section(wording.error_count(summary), wording.errors(summary, min(most, 5), include_text), 6)
+    yield from _next(summary)
     yield from _section("Bill", wording.bill(summary), 5)
     yield from _folded("Checks, latency and notes", "", _figures(summary, most))
 
 
 def _categories(summary: Summary, most: int) -> Iterator[str]:
-    compared = summary.compared
-    rows = summary.categories_worst_first
-    names = [_name(row.category) for row in rows[:most]]
-    cells = (
-        [
-            name,
-            f"{row.cases:,}",
-            *[percent(row.baseline_rate)] * compared,
-            markdown_text(percent(row.pass_rate)),
-            wording.interval(row),
-            *[wording.change(row), p_value(row.p_value), _MARKS.get(row.mark, row.mark) if row.mark else ""]
-            * compared,
-        ]
-        for name, row in zip([*names, "**All cases**"], [*rows[:most], summary.total], strict=True)
-    )
-    columns = ["Category", "Cases", *["Baseline"] * compared, "Pass", "95% range"]
-    yield _table([*columns, *["Points", "p", ""] * compared], cells)
-    yield from _more(len(rows) - most)
-    yield from filter(None, [wording.pairing_note(summary)])
+    found = category_table(summary, most)
+    if not summary.compared:
+        columns = ["Pass", "95% range"]
+    elif found.differs:
+        columns = ["Pass", "95% range", "Baseline", "Compared", "Points", "p", ""]
+    else:
+        columns = ["Baseline", "Pass", "95% range", "Points", "p", ""]
+    lines = []
+    for row in (*found.rows, found.total):
+        cells = {
+            "Pass": percent(row.figures.pass_rate),
+            "95% range": wording.interval(row.figures),
+            "Baseline": row.before,
+            "Compared": row.after,
+            "Points": row.change,
+            "p": row.p,
+            "": _MARKS.get(row.figures.mark, "") + markdown_text(row.status, 80),
+        }
+        name = "**All cases**" if row is found.total else _name(row.figures.category)
+        lines.append([name, f"{row.figures.cases:,}", *(cells[column] for column in columns)])
+    yield _table(["Category", "Cases", *columns], lines)
+    yield from _more(len(summary.categories) - most)
+    yield from filter(None, [found.note])
+
+
+def _next(summary: Summary) -> list[str]:
+    lines = [f"{step.command}  # {step.purpose}" for step in next_steps(summary)]
+    return ["### Next", _fenced("sh", lines) if lines else NOTHING_TO_DO]
 
 
 def _diffs(summary: Summary, include_text: bool, most: int) -> Iterator[str]:
     diffs = [change.diff.splitlines() for change in summary.changes if change.diff]
     if include_text:
         for lines in diffs:
-            yield _diff(lines, 2 * most)
+            yield _fenced("diff", first_lines(lines, 2 * most))
     elif diffs:
         yield "The text of the change, and the outputs, are in the HTML report."
 
@@ -137,14 +149,15 @@ def _flips(flips: list[Flip], reasons: bool, most: int) -> Iterator[str]:
 
 def _outputs(flip: FlipExample) -> str:
     lines = [f"  {line}" for line in flip.input.splitlines()[:10]]
-    for sign, text in (("-", flip.before), ("+", flip.now)):
-        lines += [f"{sign} {line}" for line in (text or "").splitlines()[:15]]
-    return _diff(lines, 50)
+    before, now = excerpts(flip.before or "", flip.now or "", 1000)
+    for sign, text in (("-", before), ("+", now)):
+        lines += [f"{sign} {line}" for line in text.splitlines()]
+    return _fenced("diff", first_lines(lines, 40))
 
 
 def _figures(summary: Summary, most: int) -> Iterator[str]:
     cells = (
-        [_name(check.grader), percent(check.pass_rate), wording.interval(check)]
+        [_name(check.grader), markdown_text(wording.checked(check)), wording.interval(check)]
         for check in summary.checks[:most]
     )
     if summary.checks:
@@ -186,7 +199,7 @@ def _folded(title: str, name: str, blocks: Iterable[str]) -> list[str]:
     return [f"<details><summary>{label}</summary>", *blocks, "</details>"]
 
 
-def _diff(lines: list[str], most: int) -> str:
-    text = inert("\n".join(lines[:most] + ["..."] * (len(lines) > most)))
+def _fenced(language: str, lines: list[str]) -> str:
+    text = inert("\n".join(lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}diff\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"

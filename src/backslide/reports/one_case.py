@@ -1,6 +1,8 @@
 """One case of a run, with each of its samples."""
 
+import json
 import textwrap
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -10,6 +12,7 @@ from backslide.reports.reader import RunReader
 from backslide.states import Outcome, Phase
 from backslide.store.holdout_looks import record_holdout_look
 from backslide.store.views import Views
+from backslide.text.diff import first_difference
 from backslide.text.format import dollars, duration
 from backslide.text.json import to_text
 from backslide.text.phrases import plural
@@ -20,6 +23,10 @@ _SAMPLES = """
     select sample, phase, outcome, output, error, latency_ms, cost_usd,
         coalesce(grades, []) as grades, coalesce(calls, []) as calls
     from raw.results where run_id = ? and case_id = ? order by sample
+"""
+_BASELINE_SOURCE = """
+    select coalesce(baseline_source, baseline_run_id) from raw.tallies
+    where comparison_id in (select comparison_id from comparisons) and case_id = ?
 """
 
 
@@ -37,7 +44,7 @@ def case_details(report: RunReader, case_id: str, reveal: bool = False) -> dict[
                 f'"{case_id}" is in the hold-out, which tuning must not see. To look all the same, add --reveal.'
             )
         case["holdout_looks"] = record_holdout_look(report.store, report.run_id, case_id)
-    baseline_id = next(iter(report.views.column("select baseline_run_id from comparisons")), None)
+    baseline_id = next(iter(report.views.column(_BASELINE_SOURCE, case_id)), None)
     before = Views(report.store, [baseline_id]).rows(_SAMPLES, baseline_id, case_id) if baseline_id else []
     return {
         "run_id": report.run_id,
@@ -55,14 +62,21 @@ def case_text(case: dict[str, Any]) -> str:
             f"This case is in the hold-out, which has now been looked at {plural(case['holdout_looks'], 'time')}."
         )
     for section in ("inputs", "expect"):
-        lines += [f"{section}.{name}: {_shortened(to_text(value))}" for name, value in case[section].items()]
+        lines += [
+            f"{section}.{name}: {_shortened(_readable(value))}" for name, value in case[section].items()
+        ]
     first = [sample for sample in case["samples"] if sample["phase"] == Phase.FIRST]
-    extra = case["samples"][len(first) :]
+    extra = [sample for sample in case["samples"] if sample["phase"] == Phase.SECOND_LOOK]
+    skipped = _shared_start(case)
     for sample in case["baseline_samples"][:1]:
         passes = sum(item["outcome"] == Outcome.PASS for item in case["baseline_samples"])
-        lines += _sample(f"Baseline ({passes} of {len(case['baseline_samples'])} passed), sample", sample)
+        lines += _sample(
+            f"Baseline ({passes} of {len(case['baseline_samples'])} passed), sample", sample, skipped
+        )
     for sample in first + extra[:_MOST_EXTRA]:
-        lines += _sample("Sample" if sample["phase"] == Phase.FIRST else "Second look, sample", sample)
+        lines += _sample(
+            "Sample" if sample["phase"] == Phase.FIRST else "Second look, sample", sample, skipped
+        )
     if len(extra) > _MOST_EXTRA:
         passes = sum(sample["outcome"] == Outcome.PASS for sample in extra)
         lines.append(
@@ -71,11 +85,27 @@ def case_text(case: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _sample(title: str, sample: dict[str, Any]) -> list[str]:
+def _shared_start(case: dict[str, Any]) -> int:
+    """How much of each output to skip, where the baseline's and the run's differ only after what would be shown."""
+    before = next((sample["output"] for sample in case["baseline_samples"]), None) or ""
+    outputs = (sample["output"] for sample in case["samples"])
+    shared = min(
+        (first_difference(before, output) for output in outputs if output and output != before), default=0
+    )
+    return shared - _MOST_CHARACTERS // 4 if shared > _MOST_CHARACTERS * 3 // 4 else 0
+
+
+def _sample(title: str, sample: dict[str, Any], skipped: int) -> list[str]:
     figures = f"{duration(sample['latency_ms'])}, cost {dollars(sample['cost_usd'])}"
     lines = [f"\n{title} {sample['sample']}: {sample['outcome']} ({figures})"]
     if sample["output"] is not None:
-        lines.append(textwrap.indent(_shortened(sample["output"]), "  | ", lambda _: True))
+        output = sample["output"]
+        if 0 < skipped < len(output):
+            output = f"({skipped:,} characters left out) ...{output[skipped:]}"
+        elif output.startswith(("{", "[")):
+            with suppress(ValueError):
+                output = _readable(json.loads(output)) if len(output) > 80 else output
+        lines.append(textwrap.indent(_shortened(output), "  | ", lambda _: True))
     lines += [f"  {sample['error']}"] * bool(sample["error"])
     lines += [
         f"  tool calls: {_shortened(call['tool_calls'])}"
@@ -88,6 +118,16 @@ def _sample(title: str, sample: dict[str, Any]) -> list[str]:
         why = grade["error"] or grade["reason"]
         lines.append(f"  {word} {grade['grader']}{score}" + (f": {_shortened(why)}" if why else ""))
     return lines
+
+
+def _readable(value: Any) -> str:
+    """Text as it is, and an object as JSON, on several lines if it is long."""
+    text = to_text(value)
+    return (
+        json.dumps(value, indent=2, ensure_ascii=False)
+        if len(text) > 80 and not isinstance(value, str)
+        else text
+    )
 
 
 def _shortened(text: str) -> str:

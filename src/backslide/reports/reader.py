@@ -47,18 +47,21 @@ _FLIPS = """
     order by pass_rate - baseline_rate, category, case_id
 """
 # The samples that a stop cut off carry its reason as their error. A finding gives that, so they are left out.
-_ERRORS = """
-    select outcome, message, count(*) as "samples", min(case_id) as case_id
+# Messages are grouped without the words that hold a digit, such as request ids, but with any HTTP status.
+_ERRORS = r"""
+    select outcome, arg_min(message, (case_id, sample)) as message, count(*) as "samples", min(case_id) as case_id,
+        (sum(count(*)) over ())::bigint as all_samples, count(*) over () as all_groups
     from (
-        select case_id, outcome,
+        select case_id, sample, outcome,
             coalesce(error, list_filter(grades, lambda grade: grade.error is not null)[1].error,
                 'No check applied to the case.')[:500] as message
         from raw.results
         where phase = 'first' and outcome not in ('pass', 'fail') and not holdout
-    )
+    ) as errors
     where message is distinct from left(?::varchar, 500)
-    group by outcome, message
-    order by count(*) desc, message
+    group by outcome, regexp_replace(errors.message, '[\w.-]*\d[\w.-]*', '', 'g'),
+        regexp_extract(errors.message, '(?i)(HTTP|status|code)\W{0,3}([45]\d\d)\b', 2)
+    order by count(*) desc, 2
     limit 10
 """
 
@@ -93,7 +96,7 @@ class RunReader:
         with ThreadPoolExecutor(1) as beside:
             metrics = beside.map(rows, _METRICS)
             run, comparison = self._run, self._comparison
-            checks = self._read(CheckFigures, "from grader_metrics order by grader")
+            checks = rows("from grader_metrics order by grader")
             known_failures = self._read(KnownFailure, "from known_failures order by case_id")
             spend = self._read(RoleSpend, "from spend order by role <> 'task', role")
             [extra] = rows(_EXTRA)
@@ -107,6 +110,7 @@ class RunReader:
         blocked = {finding.category for finding in findings if finding.status == FindingStatus.REGRESSED}
         total = _figures(paired.get(None, {}) | whole | {"category": Figures.category, "status": None}, False)
         errored = total.task_errors or total.provider_errors or total.grader_errors or total.ungraded
+        errors = rows(_ERRORS, run.message) if errored else []
         flipped = any(row["worse"] or row["better"] for row in paired.values())
         unpaired = any(change.kind == ChangeKind.CASES for change in details.changes)
         return Summary(
@@ -127,8 +131,10 @@ class RunReader:
             holdout=next(iter(self._read(HoldoutGap, "from holdout_gap")), None)
             if run.with_holdout
             else None,
-            errors=self._errors() if errored else [],
-            checks=checks,
+            errors=[from_row(ErrorGroup, row | {"outcome": Outcome(row["outcome"])}) for row in errors],
+            error_samples=errors[0]["all_samples"] if errors else 0,
+            error_groups=errors[0]["all_groups"] if errors else 0,
+            checks=[_check(row, details.baseline_checks.get(row["grader"], {})) for row in checks],
             known_failures=known_failures,
             spend=spend,
             changes=details.changes,
@@ -149,9 +155,10 @@ class RunReader:
     def _read(self, kind: type[Record], query: str) -> list[Record]:
         return [from_row(kind, row) for row in self.views.rows(query)]
 
-    def _errors(self) -> list[ErrorGroup]:
-        rows = self.views.rows(_ERRORS, self._run.message)
-        return [ErrorGroup(Outcome(row.pop("outcome")), **row) for row in rows]
+
+def _check(row: dict[str, Any], baseline: dict[str, float | None]) -> CheckFigures:
+    before = {"baseline_rate": baseline.get("pass_rate"), "baseline_score": baseline.get("mean_score")}
+    return from_row(CheckFigures, row | before)
 
 
 def _figures(row: dict[str, Any], regressed: bool) -> Figures:

@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from backslide.reports import wording
-from backslide.text.format import dollars, duration, one_line, p_value, percent
+from backslide.text.format import dollars, duration, one_line, percent
 from backslide.text.phrases import plural
 
 _HERE = Path(__file__).parent
@@ -46,7 +46,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals["wording"] = wording
-    filters = (percent, p_value, dollars, duration, one_line, plural, wording.interval, wording.change)
+    filters = (percent, dollars, duration, one_line, plural, wording.interval)
     environment.filters |= {function.__name__: function for function in filters}
     return environment
 

@@ -1,10 +1,7 @@
 """A report on one screen."""
 
 import io
-import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from pathlib import Path
 
 from rich.console import Console
 from rich.padding import Padding
@@ -14,13 +11,14 @@ from rich.text import Text
 from backslide.baseline.changes import ChangeKind
 from backslide.gate.decision import FindingStatus
 from backslide.reports import wording
+from backslide.reports.category_table import category_table
+from backslide.reports.next_steps import next_steps, store_option
 from backslide.reports.reader import RunReader
 from backslide.states import Verdict
-from backslide.store.files import store_root
-from backslide.summary import ErrorGroup, Flip, KnownFailure, Summary
+from backslide.summary import Flip, KnownFailure, Summary
+from backslide.text.diff import first_lines
 from backslide.text.escape import inert
-from backslide.text.format import one_line, p_value, percent
-from backslide.text.phrases import plural
+from backslide.text.format import one_line, percent
 
 _COLOURS = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow"}
 _ROW_STYLES = {
@@ -67,6 +65,8 @@ def show(report: RunReader, console: Console) -> None:
     verdict = Text(wording.VERDICTS[report.verdict], f"bold {_COLOURS[report.verdict]}")
     console.print(Text.assemble(verdict, " ", (inert(one_line(wording.headline(summary))), "bold")))
     console.print(inert(wording.scope(summary)), style="dim", soft_wrap=True)
+    if cause := wording.main_error(summary):
+        console.print(inert(cause), soft_wrap=True)
     _section(console, "Blocked", wording.blocking(summary))
     _section(console, "Not settled", wording.findings(summary, FindingStatus.UNDECIDED))
     console.print()
@@ -77,17 +77,16 @@ def show(report: RunReader, console: Console) -> None:
     _section(console, "To watch", wording.findings(summary, FindingStatus.WATCH), 3)
     _section(console, "Improved", wording.findings(summary, FindingStatus.IMPROVED), 3)
     _section(console, "Known failures (open bugs)", [_bug(bug) for bug in summary.known_failures])
-    _section(console, "Errors", [_error(error) for error in summary.errors], 3)
+    _section(console, wording.error_count(summary), wording.errors(summary, 3))
     _changes(console, summary)
     console.print()
     for line in (*_figures(summary), *wording.bill(summary), *wording.notes(summary)):
         console.print(inert(line), style="dim", soft_wrap=True)
-    named = report.store.root != store_root(None)
-    store = f" --store {shlex.quote(report.store.name.removeprefix(f'{Path.cwd()}/'))}" * named
-    if steps := wording.next_steps(summary, store):
+    if steps := next_steps(summary, store_option(report.store)):
         console.print("\nNext", style="bold")
-        for command, purpose in steps:
-            console.print(Text.assemble(f"  {inert(command)}", (f"  # {purpose}", "dim")), soft_wrap=True)
+        for step in steps:
+            line = Text.assemble(f"  {inert(step.command)}", (f"  # {step.purpose}", "dim"))
+            console.print(line, soft_wrap=True)
 
 
 def _section(console: Console, title: str, lines: list[str], most: int = _MOST_LINES) -> None:
@@ -102,53 +101,46 @@ def _section(console: Console, title: str, lines: list[str], most: int = _MOST_L
 
 
 def _categories(console: Console, summary: Summary) -> None:
-    compared = summary.compared
-    rows = summary.categories_worst_first
-    shown = [*rows[:_MOST_CATEGORIES], replace(summary.total, category="all")]
-    columns = ["category", "cases", "pass", "95% range", *["baseline", "change", "p", ""] * compared]
+    found = category_table(summary, _MOST_CATEGORIES)
+    compared, differs, shown = summary.compared, found.differs, [*found.rows, found.total]
+    comparison = ["baseline", *["compared"] * differs, "change", "p", ""]
     cells = (
         [
-            one_line(row.category, 60),
-            f"{row.cases:,}",
-            percent(row.pass_rate),
-            wording.interval(row),
-            *[percent(row.baseline_rate), wording.change(row), p_value(row.p_value), row.mark or ""]
-            * compared,
+            "all" if row is found.total else one_line(row.figures.category, 60),
+            f"{row.figures.cases:,}",
+            percent(row.figures.pass_rate),
+            wording.interval(row.figures),
+            *[row.before, *[row.after] * differs, row.change, row.p, row.status] * compared,
         ]
         for row in shown
     )
-    grid = table(columns, cells)
+    grid = table(["category", "cases", "pass", "95% range", *comparison * compared], cells)
     for line, row in zip(grid.rows, shown, strict=True):
-        line.style = _ROW_STYLES[row.mark] if row.mark else None
+        line.style = _ROW_STYLES[row.figures.mark] if row.figures.mark else None
     grid.rows[-1].style = "bold"
     console.print(grid)
-    if len(rows) > _MOST_CATEGORIES:
-        console.print(
-            f"The other {len(rows) - _MOST_CATEGORIES:,} are in the category_metrics view.", style="dim"
-        )
+    if (others := len(summary.categories) - _MOST_CATEGORIES) > 0:
+        console.print(f"The other {others:,} are in the category_metrics view.", style="dim")
+    if found.note:
+        console.print(found.note, style="dim", soft_wrap=True)
 
 
 def _changes(console: Console, summary: Summary) -> None:
     if summary.changes:
         console.print("\nChanged since the baseline", style="bold")
     for change in summary.changes:
-        console.print(f"  {inert(change.message)}", soft_wrap=True)
-        edits = [line for line in (change.diff or "").splitlines() if line[:1] in "+-"]
-        for line in edits[:_MOST_DIFF]:
-            console.print(f"    {inert(line)}", style="green" if line[:1] == "+" else "red", soft_wrap=True)
-        if len(edits) > _MOST_DIFF:
-            console.print(f"    ... and {plural(len(edits) - _MOST_DIFF, 'more line')}", style="dim")
+        console.print(f"  {inert(change.message)} {wording.diff_size(change)}".rstrip(), soft_wrap=True)
+        edits = [line for line in (change.diff or "").splitlines() if line[:1] in ("+", "-", ".")]
+        for line in first_lines(edits, _MOST_DIFF):
+            style = {"+": "green", "-": "red"}.get(line[:1], "dim")
+            console.print(f"    {inert(line)}", style=style, soft_wrap=True)
         for pairing in ("new", "edited", "removed") if change.kind == ChangeKind.CASES else ():
             if ids := summary.unpaired_ids(pairing):
                 console.print(f"    {pairing}: {inert(one_line(', '.join(ids[:50])))}", soft_wrap=True)
 
 
 def _figures(summary: Summary) -> list[str]:
-    checks = [
-        f"{check.grader} {percent(check.pass_rate)}"
-        + (f" (mean score {check.mean_score:.2f})" if check.mean_score is not None else "")
-        for check in summary.checks
-    ]
+    checks = [f"{check.grader} {wording.checked(check)}" for check in summary.checks]
     lines = [f"Checks: {one_line(', '.join(checks), 400)}."] * bool(checks)
     if rates := wording.dashboard(summary.total):
         lines.append(f"Rates: {', '.join(rates)}.")
@@ -169,7 +161,3 @@ def _bug(bug: KnownFailure) -> str:
         else f"passes {percent(bug.pass_rate)}"
     )
     return f"{bug.case_id} ({bug.category}) {state}"
-
-
-def _error(error: ErrorGroup) -> str:
-    return f"{error.samples:,} x {error.outcome}, as in {error.case_id}: {one_line(error.message, 300)}"

@@ -1,14 +1,12 @@
 """The sentences that every format shares, as plain text. Each format escapes them for itself."""
 
-import os
-import shlex
 from collections.abc import Iterable
 
+from backslide.baseline.changes import Change
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
-from backslide.states import RunStatus, Verdict
-from backslide.summary import Figures, PassRate, Summary
-from backslide.text.escape import inert  # noqa: F401
-from backslide.text.format import dollars, duration, one_line, p_value, percent  # noqa: F401
+from backslide.states import Verdict
+from backslide.summary import CheckFigures, Figures, PassRate, Summary
+from backslide.text.format import dollars, duration, one_line, percent
 from backslide.text.phrases import listed, plural
 
 VERDICTS = {Verdict.PASS: "PASS", Verdict.REGRESSION: "REGRESSION", Verdict.INCONCLUSIVE: "COULD NOT TELL"}
@@ -24,13 +22,6 @@ _ROLES = {"task": "Task", "judge": "Judges", "version_check": "Version checks"}
 
 def interval(row: PassRate) -> str:
     return "-" if row.pass_low is None else f"{row.pass_low * 100:.0f}-{row.pass_high:.0%}"
-
-
-def change(row: Figures) -> str:
-    """The change in pass rate over the paired cases, in points."""
-    if row.change is None:
-        return "-"
-    return "0" if abs(row.change * 100) < 0.05 else f"{row.change * 100:+.1f}"
 
 
 def headline(summary: Summary) -> str:
@@ -73,27 +64,68 @@ def messages(found: Iterable[Finding]) -> list[str]:
 def blocking(summary: Summary) -> list[str]:
     """Why the run is blocked, the worst category first. A check that only repeats the pass rate is left out."""
 
-    def drop(finding: Finding) -> tuple[str | None, float]:
-        return finding.category, round(finding.deciding_drop or 0, 6)
+    def drop(finding: Finding) -> tuple[object, ...]:
+        figures = finding.deciding_drop, finding.baseline_value, finding.value
+        return finding.category, *(round(figure or 0, 6) for figure in figures)
 
     found = summary.findings_with(FindingStatus.REGRESSED)
-    of_rates = {
-        drop(finding) for finding in found if finding.kind in (FindingKind.OVERALL, FindingKind.CATEGORY)
-    }
-    kept = [
-        finding for finding in found if finding.kind != FindingKind.CHECK or drop(finding) not in of_rates
-    ]
+    of_rates = {drop(one) for one in found if one.kind in (FindingKind.OVERALL, FindingKind.CATEGORY)}
+    kept = [one for one in found if one.kind != FindingKind.CHECK or drop(one) not in of_rates]
     rank: dict[str | None, int] = {row.category: n for n, row in enumerate(summary.categories_worst_first)}
     last = (FindingKind.CHECK, FindingKind.SCORE)
     return messages(sorted(kept, key=lambda item: (item.kind in last, rank.get(item.category, len(rank)))))
 
 
-def pairing_note(summary: Summary) -> str | None:
-    """Say that only some cases were compared. Otherwise a failing new case looks like an overlooked drop."""
-    paired = summary.total.paired_cases
-    if not paired or paired == summary.total.cases:
+def error_count(summary: Summary) -> str:
+    """As in "16 samples ended in an error, of 7 kinds"."""
+    kinds = f", of {summary.error_groups:,} kinds" * (summary.error_groups > 1)
+    return f"{plural(summary.error_samples, 'sample')} ended in an error{kinds}"
+
+
+def errors(summary: Summary, most: int, include_text: bool = True) -> list[str]:
+    """A line for each of the commonest errors, and one that counts the others."""
+    shown = summary.errors[:most]
+    lines = [
+        f"{error.samples:,} x {error.outcome}, as in {error.case_id}"
+        + f": {one_line(error.message, 300)}" * include_text
+        for error in shown
+    ]
+    if others := summary.error_groups - len(shown):
+        samples = summary.error_samples - sum(error.samples for error in shown)
+        lines.append(f"And {plural(samples, 'more sample')}, with {plural(others, 'other error')}.")
+    return lines
+
+
+def main_error(summary: Summary) -> str | None:
+    """The commonest error, if errors are what kept the run from passing. It quotes the error's text."""
+    gaps = any(finding.kind == FindingKind.COVERAGE for finding in summary.findings)
+    failed = summary.total.samples * (1 - (summary.total.pass_rate or 0))
+    if (
+        summary.verdict == Verdict.PASS
+        or not summary.errors
+        or not (gaps or summary.error_samples >= failed / 2)
+    ):
         return None
-    return f"The baseline, points and p are over the {plural(paired, 'case')} that both sides scored."
+    return f"{error_count(summary)}. The commonest: {one_line(summary.errors[0].message, 300)}"
+
+
+def checked(check: CheckFigures) -> str:
+    """A check's pass rate and mean score, each after the baseline's if that differs."""
+
+    def move(before: str | None, now: str) -> str:
+        return now if before in (None, now) else f"{before} -> {now}"
+
+    text = move(
+        None if check.baseline_rate is None else percent(check.baseline_rate), percent(check.pass_rate)
+    )
+    if check.mean_score is None:
+        return text
+    before = None if check.baseline_score is None else f"{check.baseline_score:.2f}"
+    return f"{text} (mean score {move(before, f'{check.mean_score:.2f}')})"
+
+
+def diff_size(change: Change) -> str:
+    return "" if change.added is None else f"+{change.added:,} -{change.removed:,} lines"
 
 
 def bill(summary: Summary) -> list[str]:
@@ -146,38 +178,3 @@ def run_notes(summary: Summary) -> list[str]:
             else f"Change since the baseline: {gains}."
         )
     return lines
-
-
-def next_steps(summary: Summary, store_option: str = "") -> list[tuple[str, str]]:
-    """The commands to run next, each with its purpose."""
-    suite = shlex.quote(os.path.relpath(summary.run.suite_file)) if summary.run.suite_file else "SUITE.py"
-    run, accept = f"backslide run {suite}{store_option}", f"backslide accept {suite}{store_option}"
-    run += " --direct" * summary.run.options.execution.direct
-    kinds = {finding.kind for finding in summary.findings_with(FindingStatus.UNDECIDED)}
-    if summary.run.status == RunStatus.MIXED:
-        return [(run, "start again")]
-    if summary.run.status != RunStatus.COMPLETE:
-        capped = any(
-            one.kind == FindingKind.UNFINISHED and one.measure == "budget" for one in summary.findings
-        )
-        return [(f"{run} --resume{' --budget DOLLARS' * capped}", "finish the run")]
-    steps = []
-    examples = summary.worse or summary.errors
-    if examples and summary.verdict != Verdict.PASS:
-        case = shlex.quote(examples[0].case_id)
-        steps.append((f"backslide show {summary.run.run_id}{store_option} --case {case}", "read the samples"))
-    if summary.total.provider_errors or summary.total.grader_errors:
-        steps.append((f"{run} --retry", "draw the errors again"))
-    if summary.run.variant or not summary.run.is_full or FindingKind.COVERAGE in kinds:
-        return steps
-    if not summary.compared:
-        steps.append((accept, "make this run the baseline, then commit the file"))
-    elif summary.verdict == Verdict.REGRESSION:
-        steps.append((accept, "if the change is intended"))
-    elif (
-        kinds & {FindingKind.GRADER, FindingKind.PAIRING}
-        or summary.unpaired
-        or findings(summary, FindingStatus.IMPROVED)
-    ):
-        steps.append((accept, "make this run the baseline"))
-    return steps

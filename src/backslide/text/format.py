@@ -31,7 +31,8 @@ def points(difference: float) -> str:
 
 
 def p_value(p: float | None) -> str:
-    return "-" if p is None else f"{p:.2f}" if p >= 0.01 else f"{p:.1g}"
+    """Two significant digits. Sentences and tables both use this, so that they agree."""
+    return "-" if p is None else f"{p:.2g}" if p else "<1e-300"
 
 
 def dollars(amount: float | None) -> str:

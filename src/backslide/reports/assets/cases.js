@@ -1,8 +1,15 @@
 // One case of the report: its samples on both sides. explorer.py packs what is unpacked here.
+// A row sends two bubbling events, so that other scripts can add to it: "case-drawn" and "sample-drawn".
 const text = (number) => (number == null ? null : data.texts[number]);
 
-function unpack([number, secondLook, outcome, output, error, latency, cost, grades, calls, callCount]) {
-  return { number, secondLook, outcome, output: text(output), error: text(error), latency, cost, grades, calls, callCount };
+function unpack([number, phase, outcome, output, error, latency, cost, grades, calls, callCount]) {
+  return { number, phase: data.phases[phase], outcome, output: text(output), error: text(error), latency, cost, grades, calls, callCount };
+}
+
+/** The numbers of the texts in a packed sample that a search looks through. Instructions are left out: every case has them. */
+function searched([, , , output, error, , , grades, calls]) {
+  const inCall = ([, , , , failure, tools, , reply, prompt = []]) => [failure, tools, reply, prompt.filter(([role]) => text(role) !== "system").map(([, said]) => said)];
+  return [output, error, grades.map((grade) => grade[3]), calls.map(inCall)].flat(3).filter((number) => number != null);
 }
 
 const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
@@ -27,18 +34,24 @@ function block(...content) {
   return Object.assign(make("div.text", content), { dir: "auto" });
 }
 
+/** Scrolls a long text to its first search hit, or else to its first difference. */
+function scrollToMark(box) {
+  const mark = box.querySelector("mark") ?? box.querySelector("ins, del");
+  if (mark && mark.offsetTop > box.clientHeight - 40) box.scrollTop = mark.offsetTop - 60;
+}
+
 function gradeLine([name, passed, score, reason]) {
   const [tone, sign] = passed == null ? ["ungraded", "?"] : passed ? ["pass", "✓"] : ["fail", "✗"];
   return make(`li.${tone}`, make("b", `${sign} ${text(name)}`), score != null && ` ${score.toFixed(2)}`, reason != null && `  ${text(reason)}`);
 }
 
-function callDetails([role, model, tokens, replayed, error, tools, reply, prompt = [], turns = 0]) {
-  const facts = [text(model), tokens != null && plural(tokens, "token"), replayed && "replayed", tools != null && "calls tools", error != null && "failed"];
-  const part = (label, number) => number != null && [make("p.note", label), block(text(number))];
+function callDetails([role, model, tokens, replayed, error, tools, toolNames, reply, prompt = [], turns = 0]) {
+  const facts = [text(model), tokens != null && plural(tokens, "token"), replayed && "replayed", error != null && "failed"];
+  const part = (label, number) => number != null && [make("p.note", label), block(readable(text(number)))];
   const skipped = turns > prompt.length && make("p.note", `${plural(turns - prompt.length, "earlier turn")} left out`);
   return make(
     "details.call.fold",
-    make("summary", `Call by ${text(role)}: ${facts.filter(Boolean).join(", ")}`),
+    make("summary", `Call by ${text(role)}${toolNames == null ? "" : ` → ${text(toolNames)}`}: ${facts.filter(Boolean).join(", ")}`),
     prompt.flatMap(([speaker, said], place) => [place === 1 && skipped, part(text(speaker), said)]),
     [part("reply", reply), part("tool calls", tools), part("error", error)],
     !prompt.length && make("p.note", "Its prompt is not in this page."),
@@ -67,24 +80,31 @@ function picker(side, redraw) {
       redraw();
     });
     side.buttons.push(button);
-    return [sample.secondLook && !side.samples[place - 1]?.secondLook ? make("span.note", "second look") : null, button];
+    return [sample.phase !== (side.samples[place - 1]?.phase ?? "first") ? make("span.note", sample.phase.replace("_", " ")) : null, button];
   }));
 }
 
-/** Opens on the samples that show the change: for a case that got worse, a pass before and a failure now. */
-function comparison(item) {
+/** Opens on the samples that show the change: for a case that got worse, a pass before and a failure now. A sample that a search found comes first. */
+function comparison(item, terms) {
   const sides = [["Baseline", item.before, item.was], ["This run", item.now, item.rate]].map(([title, packed, rate], place) => {
     const samples = packed.map(unpack);
     const wanted = (item.was != null && item.rate > item.was) === (place === 1);
-    const shown = samples.find((sample) => (sample.outcome === "pass") === wanted) ?? samples[0];
+    const found = samples.filter((_, n) => searched(packed[n]).some((number) => terms.some((term) => text(number).toLowerCase().includes(term))));
+    const among = found.length ? found : samples;
+    const shown = among.find((sample) => (sample.outcome === "pass") === wanted) ?? among[0];
     return { title, rate, samples, shown, buttons: [], body: make("div.sample") };
   });
   function redraw() {
-    const outputs = marked(...sides.map((side) => side.shown?.output));
+    const outputs = marked(...sides.map((side) => readable(side.shown?.output)));
     sides.forEach((side, place) => {
       side.buttons.forEach((button, index) => (button.ariaPressed = side.samples[index] === side.shown));
       const missing = make("p.note", place ? "This case was not sampled." : "The baseline's outputs for this case are not in this store.");
       side.body.replaceChildren(...make("div", side.shown ? sampleParts(side.shown, outputs[place]) : missing).childNodes);
+      side.body.querySelectorAll(".text, .grades li").forEach((element) => markTerms(element, terms));
+      requestAnimationFrame(() => {
+        side.body.querySelectorAll(".text").forEach(scrollToMark);
+        side.body.dispatchEvent(new CustomEvent("sample-drawn", { bubbles: true, detail: { item, sample: side.shown, isBaseline: !place } }));
+      });
     });
   }
   const panels = sides.filter((side, place) => place || side.shown || side.rate != null).map((side) => {
@@ -95,17 +115,22 @@ function comparison(item) {
   return make("div.sides", panels);
 }
 
-function caseRow(item) {
+/** `terms` are those of a search, to be marked. */
+function caseRow(item, terms = []) {
   const change = item.was == null || item.was === item.rate ? "" : item.rate < item.was ? "worse" : "better";
   const rates = make(`span.rates.${change}`, item.was != null && make("span.soft", `${percent(item.was)} → `), make("b", percent(item.rate)));
   const input = item.inputs.map(([, value]) => text(value).slice(0, 200)).join(" · ");
   const row = make("details.case", make("summary", make("b", item.id), make("span.soft", item.category), make("span.input", input), rates));
+  row.dataset.case = item.id;
+  [...row.firstChild.children].slice(0, 3).forEach((element) => markTerms(element, terms));
   row.addEventListener("toggle", () => {
-    const named = (list, prefix) => list.flatMap(([name, value]) => [make("dt", prefix + name), make("dd", text(value))]);
-    const cut = [...row.firstChild.children].slice(0, 2).some((name) => !name.clientWidth || name.scrollWidth > name.clientWidth);
-    const about = (cut || item.labels.length > 0) && [make("dt", "case"), make("dd", [item.id, item.category, ...item.labels].join(" · "))];
+    const named = (list, prefix) => list.flatMap(([name, value]) => [make("dt", prefix + name), make("dd", readable(text(value)))]);
+    const link = Object.assign(make("a.note", "Link to this case"), { href: addressOf({ case: item.id }) });
+    const about = [make("dt", "case"), make("dd", [item.category, ...item.labels, ""].join(" · "), link)];
     const fields = make("dl.fields", about, named(item.inputs, ""), named(item.expect, "expect."), named(item.metadata, "metadata."));
-    row.append(make("div.inside", fields, comparison(item)));
+    fields.querySelectorAll("dd").forEach((element) => markTerms(element, terms));
+    row.append(make("div.inside", fields, comparison(item, terms)));
+    row.dispatchEvent(new CustomEvent("case-drawn", { bubbles: true, detail: { item } }));
   }, { once: true });
   return row;
 }

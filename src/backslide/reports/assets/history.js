@@ -53,10 +53,20 @@ function trend([name, rows]) {
   const values = measure.keys.map((key) => rows.map((row) => row?.[key] ?? null));
   const blocked = values[0].map((value, place) => ((whole ? data.runs[place].verdict === "regression" : rows[place]?.regressed) ? value : null));
   const reading = make("span.soft");
-  const read = (place) => (reading.textContent = `run ${place + 1} ${commit(place + 1)}: ${measure.format(values[0][place])}`.replace(" :", ":"));
+  function read(place) {
+    const run = [`run ${place + 1}`, data.runs[place].started_at.slice(0, 10), commit(place + 1)].filter(Boolean).join(" · ");
+    holder.ariaValueText = reading.textContent = `${run}: ${measure.format(values[0][place])}`;
+    holder.ariaValueNow = place + 1;
+  }
   const holder = make("div");
-  const banded = values.length > 1;
-  plots.push(chart(holder, `${measure.label} of ${name}, by run`, {
+  // A line passes over the other kind's runs, and breaks where one of its own has no figure.
+  const line = (list, holdout) => list.map((value, place) => (data.runs[place].with_holdout === holdout ? value : undefined));
+  const kinds = [...new Set(data.runs.map((run) => run.with_holdout))];
+  const lines = kinds.flatMap((holdout) => [
+    { stroke: colour("accent"), width: 2, dash: holdout && kinds.length > 1 ? [2, 4] : [], points: { show: true, size: 5, fill: colour("accent") } },
+    ...values.slice(1).map(() => ({ width: 0, stroke: "transparent", points: { show: false } })),
+  ]);
+  const plot = chart(holder, `${measure.label} of ${name}, by run`, {
     height: whole ? 220 : 140,
     legend: { show: false },
     padding: [whole ? 20 : 8, 4, 0, 0],
@@ -70,13 +80,22 @@ function trend([name, rows]) {
     ],
     series: [
       {},
-      { stroke: colour("accent"), width: 2, points: { show: true, size: 5, fill: colour("accent") } },
-      ...values.slice(1).map(() => ({ width: 0, stroke: "transparent", points: { show: false } })),
+      ...lines,
       { stroke: colour("bad"), paths: () => null, points: { show: true, size: 9, fill: colour("bad") } },
     ],
-    bands: banded ? [{ series: [3, 2], fill: colour("accent", "26") }] : [],
+    bands: values.length > 1 ? kinds.map((_, n) => ({ series: [3 * n + 3, 3 * n + 2], fill: colour("accent", "26") })) : [],
     hooks: { draw: [(plot) => markModelChanges(plot, whole)], setCursor: [(plot) => read(plot.cursor.idx ?? rows.length - 1)] },
-  }, [numbers, ...values, blocked]));
+  }, [numbers, ...kinds.flatMap((holdout) => values.map((list) => line(list, holdout))), blocked]);
+  plots.push(plot);
+  Object.assign(holder, { tabIndex: 0, role: "slider", ariaLabel: `${measure.label} of ${name}`, ariaValueMin: 1, ariaValueMax: rows.length });
+  holder.addEventListener("keydown", (event) => {
+    const now = holder.ariaValueNow - 1;
+    const place = { ArrowLeft: now - 1, ArrowRight: now + 1, Home: 0, End: rows.length - 1 }[event.key];
+    if (!(place in rows)) return;
+    event.preventDefault();
+    plot.setCursor({ left: plot.valToPos(place + 1, "x"), top: 0 });
+    read(place);
+  });
   read(rows.length - 1);
   return make("div", make("div.heading", make("h3", name), reading), holder);
 }
@@ -89,7 +108,7 @@ function caseRow(item) {
     const tone = !scored ? "" : passes === scored ? "pass" : passes ? "watch" : "fail";
     return make(`td.${tone}.${model}`, scored ? `${passes}/${scored}` : "?", edited ? "*" : null);
   });
-  return make("tr", Object.assign(make("th", item.id), { scope: "row", title: item.id }), make("th.soft", item.category), cells);
+  return make("tr", Object.assign(make("th", item.id, make("small.under", item.category)), { scope: "row" }), cells);
 }
 
 const showCharts = paged(byId("charts"), byId("more-charts"), 13, trend);
@@ -102,16 +121,27 @@ function drawTrends() {
 
 const showCases = paged(byId("list"), byId("more"), 20, caseRow);
 function filter() {
-  const words = byId("search").value.trim().toLowerCase();
-  const all = words || chosen(byId("show")) === "all";
-  const shown = data.cases.filter((item) => (all || item.moved) && `${item.id} ${item.category}`.toLowerCase().includes(words));
+  const terms = termsOf(byId("search").value);
+  const all = terms.length > 0 || chosen(byId("show")) === "all";
+  const shown = data.cases.filter((item) => (all || item.moved) && terms.every((term) => `${item.id} ${item.category}`.toLowerCase().includes(term)));
   byId("count").textContent = `${count(shown.length)} of ${plural(data.cases.length, "case")}`;
   showCases(shown);
+  byId("grid").scrollLeft = byId("grid").scrollWidth;
 }
 
 const moved = data.cases.filter((item) => item.moved).length;
-choices(byId("measure"), Object.entries(MEASURES).map(([name, { label }]) => [name, label]), "rate", drawTrends);
-choices(byId("show"), [["moved", "Changed", moved], ["all", "All", data.cases.length]], moved ? "moved" : "all", filter);
-byId("search").addEventListener("input", filter);
-drawTrends();
-filter();
+const first = moved ? "moved" : "all";
+const remember = () => writeAddress({ measure: chosen(byId("measure")), show: chosen(byId("show")), q: byId("search").value });
+function follow() {
+  const wanted = readAddress();
+  choose(byId("measure"), wanted.measure, "rate");
+  choose(byId("show"), wanted.show, first);
+  byId("search").value = wanted.q ?? wanted.case ?? "";
+  drawTrends();
+  filter();
+}
+choices(byId("measure"), Object.entries(MEASURES).map(([name, { label }]) => [name, label]), "rate", () => (drawTrends(), remember()));
+choices(byId("show"), [["moved", "Changed", moved], ["all", "All", data.cases.length]], first, () => (filter(), remember()));
+byId("search").addEventListener("input", () => (filter(), remember()));
+addEventListener("hashchange", follow);
+follow();

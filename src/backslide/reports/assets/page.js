@@ -32,6 +32,65 @@ function choices(group, options, chosen, onChange) {
   group.addEventListener("change", onChange);
 }
 const chosen = (group) => group.querySelector(":checked").value;
+function choose(group, value, otherwise) {
+  const inputs = [...group.querySelectorAll("input")];
+  (inputs.find((input) => input.value === value) ?? inputs.find((input) => input.value === otherwise)).checked = true;
+}
+
+/** The names and values after the address's #, as in #case=refund-3&q=late. A plus sign stays one. */
+const readAddress = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")));
+const addressOf = (state) => `#${Object.entries(state).filter(([, value]) => value).map(([name, value]) => `${name}=${encodeURIComponent(value)}`).join("&")}`;
+const writeAddress = (state) => history.replaceState(null, "", addressOf(state));
+
+/** A search's lower-case terms: its words, and its phrases in quotes. */
+const termsOf = (search) => Array.from(search.toLowerCase().matchAll(/"([^"]+)"|[^\s"]+/g), (found) => found[1] ?? found[0]);
+
+/** Marks each term in an element's text, even across the elements of a marked difference, and opens the folds that hide one. */
+function markTerms(element, terms) {
+  if (!terms.length) return;
+  const pattern = new RegExp(terms.map((term) => term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|"), "giu");
+  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  const nodes = [];
+  while (walker.nextNode()) nodes.push(walker.currentNode);
+  const hits = Array.from(element.textContent.matchAll(pattern), (hit) => [hit.index, hit.index + hit[0].length]).slice(0, 200);
+  let start = 0;
+  for (const node of nodes) {
+    const { length } = node;
+    for (const [from, to] of hits.filter(([from, to]) => from < start + length && to > start).reverse()) {
+      const part = node.splitText(Math.max(0, from - start));
+      part.splitText(Math.min(part.length, to - Math.max(from, start)));
+      part.replaceWith(make("mark", part.data));
+    }
+    start += length;
+  }
+  if (hits.length) element.closest("details.fold")?.setAttribute("open", "");
+}
+
+/** JSON on several lines, with its strings' escapes read. Other text stays as it is, and so do all numbers. */
+function readable(whole, indent = "") {
+  if (!/^\s*[[{]/.test(whole ?? "")) return whole;
+  const shortened = whole.includes("[… shortened");
+  try {
+    if (!shortened) JSON.parse(whole);
+    else if (!/^\s*\[?\s*[[{]\s*"/.test(whole)) return whole;
+  } catch {
+    return whole;
+  }
+  if (whole.length <= 60 && !whole.includes("\\")) return whole;
+  const line = (step) => `\n${(indent = " ".repeat(Math.max(0, indent.length + step)))}`;
+  return whole.trim().replace(/"(?:[^"\\]|\\.)*"|"[^]*|\[… shortened[^]*|\{\s*\}|\[\s*\]|[[\]{},:]|\s+/g, (token) => {
+    if (token.length > 1 && token[0] === '"') {
+      try {
+        return `"${readable(JSON.parse(token), indent).replace(/\n(?! )/g, `\n${indent}`)}"`;
+      } catch {
+        return token;
+      }
+    }
+    if (token === "{" || token === "[") return token + line(2);
+    if (token === "}" || token === "]") return line(-2) + token;
+    return token === "," ? token + line(0) : token === ":" ? ": " : token.trim();
+  });
+}
 
 /** Shows a long list a page at a time. Gives the function that replaces the list. */
 function paged(parent, button, size, draw) {
@@ -70,7 +129,7 @@ function chart(parent, label, settings, series) {
 }
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && event.target.type !== "search") {
+  if (event.key === "/" && !event.target.matches("input[type=search], input[type=text], textarea") && byId("search")) {
     event.preventDefault();
     byId("search").focus();
   }

@@ -1,0 +1,118 @@
+"""What to do after a run, as commands that work when pasted."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from backslide.gate.decision import FindingKind, FindingStatus
+from backslide.states import RunStatus, Verdict
+from backslide.store.files import Store, store_root
+from backslide.summary import Summary
+
+NOTHING_TO_DO = "Nothing: this run does not stand in the way of a merge."
+
+
+@dataclass(frozen=True, slots=True)
+class NextStep:
+    command: str
+    purpose: str
+
+
+def store_option(store: Store) -> str:
+    """` --store PATH`, or nothing for the default store."""
+    if store.root == store_root(None):
+        return ""
+    return f" --store {shlex.quote(store.name.removeprefix(f'{Path.cwd()}/'))}"
+
+
+def next_steps(summary: Summary, store: str = "") -> list[NextStep]:
+    """The most useful step first. Only a run that passed can have none. `store` is from `store_option`."""
+    return list(_Advice(summary, store).steps())
+
+
+class _Advice:
+    def __init__(self, summary: Summary, store: str) -> None:
+        self.summary, self.run, self.store = summary, summary.run, store
+        self.suite = shlex.quote(os.path.relpath(self.run.suite_file)) if self.run.suite_file else "SUITE.py"
+        self.undecided = {finding.kind for finding in summary.findings_with(FindingStatus.UNDECIDED)}
+
+    def steps(self) -> Iterator[NextStep]:
+        summary, total = self.summary, self.summary.total
+        if self.run.status != RunStatus.COMPLETE:
+            yield self._finish()
+            return
+        named = [finding.case_id for finding in summary.findings_with(FindingStatus.REGRESSED)]
+        cases = [*filter(None, named), *(one.case_id for one in summary.worse or summary.errors)]
+        show = f"backslide show {self.run.run_id}{self.store}"
+        read = NextStep(f"{show} --case {shlex.quote(cases[0])}", "read the samples") if cases else None
+        steps = [read] if read and (summary.verdict != Verdict.PASS or summary.errors) else []
+        if not self.run.variant:  # One made with --vary cannot be run by its name.
+            if total.provider_errors or total.grader_errors:
+                steps.append(self._step("run", "once their cause is gone, draw the errors again", "--retry"))
+            steps += self._blocked(cases) if summary.verdict == Verdict.REGRESSION else self._not_blocked()
+        if not steps and summary.verdict != Verdict.PASS:
+            steps = [self._step("run", "deal with what is reported above, then run again")]
+        yield from steps
+
+    def _finish(self) -> NextStep:
+        spending, spend = self.run.options.spending, self.summary.spend
+        if self.run.status == RunStatus.MIXED:
+            return self._step("run", "start again")
+        # A resumed run keeps these two limits, and would stop again.
+        if spending.max_calls is not None or (spending.budget and any(row.unpriced_calls for row in spend)):
+            return self._step("run", "run again with no limit; finished calls are replayed")
+        if not any(
+            one.kind == FindingKind.UNFINISHED and one.measure == "budget" for one in self.summary.findings
+        ):
+            return self._step("run", "finish the run", "--resume")
+        total, billed = self.summary.total, sum(row.known_billed_usd or 0 for row in spend)
+        done = total.samples - total.provider_errors
+        # Twice the cost of all first samples leaves room for a second look.
+        whole = billed * total.cases * self.run.samples_per_case / done if done else 0
+        budget = float(f"{2 * max(whole, spending.budget or 0) or 1:.2g}")
+        amount = f"{max(budget, 0.01):f}".rstrip("0").rstrip(".")
+        return self._step("run", "finish the run with a larger budget", "--resume", "--budget", amount)
+
+    def _blocked(self, cases: list[str]) -> Iterator[NextStep]:
+        summary = self.summary
+        if not summary.compared:
+            return
+        yield self._step("blame", "find the edited line that did it")
+        if self.run.git_commit and not self.run.git_dirty:
+            yield self._step("bisect", "or find the commit")
+        # Errors are never an intended change: they may be an outage of something that the task needs.
+        rows = [row for row in summary.categories if row.regressed] or [summary.total]
+        crashes = sum(row.task_errors for row in rows)
+        failures = sum(row.samples * (1 - (row.pass_rate or 0)) for row in rows)
+        if crashes and crashes >= failures / 2:
+            yield self._step("run", "if the errors came from an outage, run again once it is over")
+        elif FindingKind.COVERAGE not in self.undecided:
+            if cases:
+                words = ("--case", cases[0], "--reason", "Intended")
+                yield self._step("accept", "if the change in this case is intended", *words)
+            if self.run.is_full:
+                yield self._step("accept", "if the whole change is intended")
+
+    def _not_blocked(self) -> Iterator[NextStep]:
+        summary = self.summary
+        if FindingKind.COVERAGE in self.undecided:
+            return
+        if not summary.compared:
+            purpose = "and commit the file"
+        elif self.undecided & {FindingKind.GRADER, FindingKind.PAIRING} or summary.unpaired:
+            purpose = "so that every case is compared"
+        elif summary.findings_with(FindingStatus.IMPROVED):
+            purpose = "to guard the gain"
+        else:
+            return
+        if not self.run.is_full:
+            yield self._step("run", "run every case")
+        which = "make this run" if self.run.is_full else "then make that run"
+        yield self._step("accept", f"{which} the baseline, {purpose}")
+
+    def _step(self, command: str, purpose: str, *arguments: str) -> NextStep:
+        direct = ["--direct"] * (self.run.options.execution.direct and command != "accept")
+        words = shlex.join([*direct, *arguments])
+        return NextStep(f"backslide {command} {self.suite}{self.store} {words}".rstrip(), purpose)

@@ -1,0 +1,209 @@
+"""What a report says agrees with what happened, and with itself."""
+
+import itertools
+import re
+import shlex
+import shutil
+
+import httpx
+import pytest
+from provider import Provider, Reply
+
+from backslide import Case, Gate, Grade, Suite
+from backslide.reports import html, markdown, wording
+from backslide.reports.category_table import category_table
+from backslide.reports.next_steps import next_steps
+
+# The answers come from the environment, so that no change to a file or a prompt is seen.
+SUITE = """
+    import os
+    from backslide import Case, Gate, Suite
+    def task(n):
+        os.chdir(os.environ.get("GO_TO", "."))
+        said = os.environ["SAID"].split(",")[n]
+        if said == "down":
+            raise ConnectionError(f"HTTP 500 for request req_{n}a{n}")
+        return said
+    cases = [Case(f"c{n}", "shop", {"n": n}) for n in range(4)]
+    suite = Suite("s", cases, task, [lambda case, output: "good" in output], gate=Gate(second_look=False))
+"""
+
+
+@pytest.fixture
+def run(cli, project, monkeypatch):
+    def with_answers(said, *options):
+        monkeypatch.setenv("SAID", said)
+        return cli("run", "suite.py", "--direct", "--markdown", "c.md", "--include-text", *options)
+
+    with_answers.folder = project(suite__py=SUITE)
+    with_answers.comment = (with_answers.folder / "c.md").read_text
+    return with_answers
+
+
+def commands(text):
+    return [shlex.split(line, comments=True)[1:] for line in re.findall(r"(?m)^\s*backslide .*", text)]
+
+
+def test_a_run_that_failed_never_stands_in_for_the_baseline(run, cli):
+    run("good,good,good,good")
+    cli("accept", "suite.py", "--samples", 3)
+    shutil.rmtree(run.folder / ".backslide")
+    outage = run("down,down,down,down")
+    assert (
+        "12 samples ended in an error. The commonest: ConnectionError: HTTP 500" in outage.out.splitlines()[2]
+    )
+    assert "accept" not in outage.out + run.comment()
+    run("bad,bad,bad,bad")
+    assert "cannot be shown" in run.comment() and "HTTP 500" not in run.comment()
+
+
+def test_an_accepted_case_shows_the_accepted_samples(run, cli):
+    run("good-old,good,good,good")
+    cli("accept", "suite.py", "--samples", 3)
+    run("good-new,good,good,good")
+    assert cli("accept", "suite.py", "--case", "c0", "--reason", "New words").code == 0
+    blocked = run("bad,bad,bad,good")
+    for text in (run.comment(), cli("show", "--case", "c0").out):
+        assert "good-new" in text and "good-old" not in text
+    steps = commands(blocked.out)
+    assert [step[0] for step in steps] == ["show", "blame", "accept", "accept"]
+    assert [cli(*step).code for step in steps if step[0] != "blame"] == [0, 0, 0]
+
+
+def test_a_task_that_changes_folder_does_not_move_the_reports(run, monkeypatch):
+    (run.folder / "elsewhere").mkdir()
+    monkeypatch.setenv("GO_TO", str(run.folder / "elsewhere"))
+    assert run("good,good,good,good").code == 0
+    assert "make this run the baseline" in run.comment()
+
+
+def test_the_budgets_advice_finishes_the_run(cli, project):
+    with Provider(lambda body: "yes") as provider:
+        project(
+            suite__py=f"""
+            import httpx
+            from backslide import Case, Suite
+            def task(n):
+                body = {{"model": "gpt-4o-mini", "messages": [{{"role": "user", "content": str(n)}}]}}
+                return httpx.post("{provider.url}/chat/completions", json=body).json()["choices"][0]["message"]
+            suite = Suite("s", [Case(f"c{{n}}", "c", {{"n": n}}) for n in range(9)], task, [lambda case, output: True])
+            """
+        )
+        stopped = cli("run", "suite.py", "--direct", "--budget", 0.00003)
+        [step] = commands(stopped.out)
+        assert (stopped.code, "--resume" in step, cli(*step).code) == (3, True, 0)
+
+
+def compared(tmp_path, cases, answer, grade, later_cases=None, **gate):
+    """Run a suite, then again with `answer(n, True)`."""
+    edited = []
+
+    def report(cases, **options):
+        suite = Suite("s", cases, lambda n: answer(n, bool(edited)), [grade], gate=Gate(**gate))
+        return suite.run(store=tmp_path, direct=True, **options)
+
+    before = report(cases)
+    edited.append(True)
+    return report(later_cases or cases, baseline=before)
+
+
+def numbered(count, bugs=()):
+    return [
+        Case(f"c{n}", "shop", {"n": n}, metadata={"bug": "B-1"} if n in bugs else {}) for n in range(count)
+    ]
+
+
+def is_true(case, output):
+    return output is True
+
+
+def stated(summary):
+    [sentence] = [line for line in wording.blocking(summary) if " in shop dropped" in line][:1]
+    return re.search(r"dropped ([\d.]+) points?.*?p [=<] ([\de.-]*\d)", sentence).groups()
+
+
+def test_a_row_has_the_drop_and_p_of_the_second_look(tmp_path):
+    draws = [itertools.cycle([True, False, False, True, False]) for _ in range(10)]
+    report = compared(
+        tmp_path, numbered(10), lambda n, edited: not edited or n > 2 or next(draws[n]), is_true
+    )
+    summary = report.summary
+    assert summary.second_look_samples and report.verdict == "regression"
+    drop, p = stated(summary)
+    [row] = category_table(summary, 5).rows
+    assert (float(row.change), row.p) == (-float(drop), p)
+    for text in (str(report), report.markdown(), html.render(report)):
+        assert row.change in text
+
+
+def test_a_row_leaves_out_open_bugs_as_the_gate_does(tmp_path):
+    cases = numbered(20, bugs=range(10, 20))
+    report = compared(
+        tmp_path, cases, lambda n, edited: n < (5 if edited else 10), is_true, second_look=False
+    )
+    [row] = category_table(report.summary, 5).rows
+    assert (stated(report.summary)[0], row.before, row.after, row.change) == ("50", "100%", "50%", "-50.0")
+    assert "leave out open bugs" in str(report)
+
+
+def test_a_row_with_new_cases_compares_the_old_ones(tmp_path):
+    report = compared(tmp_path, numbered(8), lambda n, edited: n > 0, is_true, numbered(10))
+    assert re.search(r"shop +10 +90% +\S+ +88% +88% +0 ", str(report))
+    assert "| 90% | 60-98% | 88% | 88% | 0 |" in report.markdown()
+
+
+def test_a_score_that_blocks_is_shown_in_its_row_and_among_the_checks(tmp_path):
+    def tone(case, output):
+        return Grade(True, score=output)
+
+    report = compared(
+        tmp_path, numbered(10), lambda n, edited: 0.6 if edited else 0.9, tone, second_look=False
+    )
+    [row] = category_table(report.summary, 5).rows
+    assert (row.before, row.after, row.change, row.status) == (
+        "0.90",
+        "0.60",
+        "-30.0",
+        "regressed: score tone",
+    )
+    assert row.p == stated(report.summary)[1]
+    assert "tone 100% (mean score 0.90 -> 0.60)" in str(report)
+    assert "0.90 → 0.60" in html.render(report)
+
+
+def test_every_error_is_counted(tmp_path):
+    def task(n):
+        raise ValueError(f"{'abcdefghijkl'[min(n, 11)]} failed in request {n}")
+
+    report = Suite("s", numbered(16), task, [is_true], samples=1).run(store=tmp_path, direct=True)
+    assert "16 samples ended in an error, of 12 kinds" in html.render(report)
+    assert "5 x task_error" in str(report) and "And 9 more samples, with 9 other errors" in str(report)
+    assert [step.command.split()[1] for step in next_steps(report.summary)] == ["show"]
+
+
+def test_a_smoke_run_with_new_cases_says_how_to_take_them_in(tmp_path):
+    before = Suite("s", numbered(3), lambda n: True, [is_true]).run(store=tmp_path, direct=True)
+    suite = Suite("s", numbered(90), lambda n: True, [is_true], samples=1)
+    report = suite.run(store=tmp_path, direct=True, baseline=before, smoke=True)
+    assert [step.command.split()[1] for step in next_steps(report.summary)] == ["run", "accept"]
+
+
+def test_a_tools_result_is_not_called_the_prompt(tmp_path):
+    stock = ["in stock"]
+
+    def agent(n):
+        messages = [{"role": "user", "content": "Any tents?"}]
+        for turn in range(9):
+            reply = httpx.post(f"{provider.url}/chat/completions", json={"model": "m", "messages": messages})
+            result = {"role": "tool", "tool_call_id": "1", "content": stock[0] if turn == 7 else "wait"}
+            messages += [reply.json()["choices"][0]["message"], result]
+        return True
+
+    suite = Suite("s", numbered(1), agent, [is_true], samples=1)
+    with Provider(lambda body: Reply("", tool_calls=[{"name": "stock", "arguments": {}}])) as provider:
+        before = suite.run(store=tmp_path, direct=True)
+        stock[0] = "sold out"
+        report = suite.run(store=tmp_path, direct=True, baseline=before)
+    [change] = report.summary.changes
+    assert change.message == "A tool's result changed in 1 case."
+    assert "-in stock\n+sold out" in markdown.render(report, include_text=True)
