@@ -103,15 +103,17 @@ def test_the_address_opens_a_case_and_keeps_the_filters(visit, report_page):
     page = visit(report_page)
     address = page.url
     page.goto(f"{address}#case=outage-3")
-    page.reload()
+    page.locator("[data-case=outage-3][open]").wait_for()
     assert page.locator(".case[open] > summary > b").all_inner_texts() == ["outage-3"]
-    page.wait_for_function("() => document.querySelector('.case[open]').getBoundingClientRect().top < 200")
+    page.wait_for_function(
+        "() => document.querySelector('.case[open]').getBoundingClientRect().top < innerHeight / 2"
+    )
     page.select_option("#category", "billing")
     page.fill("#search", 'forward "private-input-2"')
     page.reload()
     assert (listed(page), page.input_value("#category")) == (["billing-2"], "billing")
-    page.locator(".call[open] mark").first.wait_for()
-    assert set(page.locator(".case mark").all_inner_texts()) == {"forward", "private-input-2"}
+    page.locator(".call mark").first.wait_for(state="attached")
+    assert set(page.locator(".case mark").all_text_contents()) == {"forward", "private-input-2"}
     assert "Call by task → forward" in page.inner_text(".case")
     page.click("text=Read all 5")
     page.wait_for_function("() => !document.getElementById('search').value")

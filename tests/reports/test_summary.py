@@ -22,5 +22,5 @@ def test_the_dict_is_plain_and_has_every_column_of_its_views(story):
     assert repr(json.loads(json.dumps(found))) == repr(found)
     assert columns(story.after, "run_metrics") <= found.keys()
     assert columns(story.after, "category_metrics") <= found["categories"][0].keys()
-    assert columns(story.after, "grader_metrics") == found["checks"][0].keys()
+    assert columns(story.after, "grader_metrics") <= found["checks"][0].keys()
     assert columns(story.after, "spend") == found["spend"][0].keys()

@@ -22,7 +22,7 @@ SUITE = """
         os.chdir(os.environ.get("GO_TO", "."))
         said = os.environ["SAID"].split(",")[n]
         if said == "down":
-            raise ConnectionError(f"HTTP 500 for request req_{n}a{n}")
+            raise OSError(f"HTTP 500 for request req_{n}a{n}")
         return said
     cases = [Case(f"c{n}", "shop", {"n": n}) for n in range(4)]
     suite = Suite("s", cases, task, [lambda case, output: "good" in output], gate=Gate(second_look=False))
@@ -49,9 +49,7 @@ def test_a_run_that_failed_never_stands_in_for_the_baseline(run, cli):
     cli("accept", "suite.py", "--samples", 3)
     shutil.rmtree(run.folder / ".backslide")
     outage = run("down,down,down,down")
-    assert (
-        "12 samples ended in an error. The commonest: ConnectionError: HTTP 500" in outage.out.splitlines()[2]
-    )
+    assert "12 samples ended in an error. The commonest: OSError: HTTP 500" in outage.out.splitlines()[2]
     assert "accept" not in outage.out + run.comment()
     run("bad,bad,bad,bad")
     assert "cannot be shown" in run.comment() and "HTTP 500" not in run.comment()
@@ -188,19 +186,23 @@ def test_a_smoke_run_with_new_cases_says_how_to_take_them_in(tmp_path):
     assert [step.command.split()[1] for step in next_steps(report.summary)] == ["run", "accept"]
 
 
-def test_a_tools_result_is_not_called_the_prompt(tmp_path):
+def test_a_tools_result_is_not_called_the_prompt(tmp_path, monkeypatch):
     stock = ["in stock"]
 
     def agent(n):
         messages = [{"role": "user", "content": "Any tents?"}]
         for turn in range(9):
-            reply = httpx.post(f"{provider.url}/chat/completions", json={"model": "m", "messages": messages})
+            reply = httpx.post(
+                f"{provider.url}/chat/completions", json={"model": "gpt-4o-mini", "messages": messages}
+            )
             result = {"role": "tool", "tool_call_id": "1", "content": stock[0] if turn == 7 else "wait"}
             messages += [reply.json()["choices"][0]["message"], result]
         return True
 
     suite = Suite("s", numbered(1), agent, [is_true], samples=1)
     with Provider(lambda body: Reply("", tool_calls=[{"name": "stock", "arguments": {}}])) as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
         before = suite.run(store=tmp_path, direct=True)
         stock[0] = "sold out"
         report = suite.run(store=tmp_path, direct=True, baseline=before)

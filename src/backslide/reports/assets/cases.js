@@ -101,6 +101,8 @@ function comparison(item, terms) {
       const missing = make("p.note", place ? "This case was not sampled." : "The baseline's outputs for this case are not in this store.");
       side.body.replaceChildren(...make("div", side.shown ? sampleParts(side.shown, outputs[place]) : missing).childNodes);
       side.body.querySelectorAll(".text, .grades li").forEach((element) => markTerms(element, terms));
+      const hits = [...side.body.querySelectorAll("mark")].map((mark) => mark.closest(".fold"));
+      if (hits.length && hits.every(Boolean)) hits.at(-1).open = true;
       requestAnimationFrame(() => {
         side.body.querySelectorAll(".text").forEach(scrollToMark);
         side.body.dispatchEvent(new CustomEvent("sample-drawn", { bubbles: true, detail: { item, sample: side.shown, isBaseline: !place } }));

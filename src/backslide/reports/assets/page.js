@@ -45,7 +45,7 @@ const writeAddress = (state) => history.replaceState(null, "", addressOf(state))
 /** A search's lower-case terms: its words, and its phrases in quotes. */
 const termsOf = (search) => Array.from(search.toLowerCase().matchAll(/"([^"]+)"|[^\s"]+/g), (found) => found[1] ?? found[0]);
 
-/** Marks each term in an element's text, even across the elements of a marked difference, and opens the folds that hide one. */
+/** Marks each term in an element's text, even across the elements of a marked difference. */
 function markTerms(element, terms) {
   if (!terms.length) return;
   const pattern = new RegExp(terms.map((term) => term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|"), "giu");
@@ -63,7 +63,6 @@ function markTerms(element, terms) {
     }
     start += length;
   }
-  if (hits.length) element.closest("details.fold")?.setAttribute("open", "");
 }
 
 /** JSON on several lines, with its strings' escapes read. Other text stays as it is, and so do all numbers. */
@@ -76,7 +75,7 @@ function readable(whole, indent = "") {
   } catch {
     return whole;
   }
-  if (whole.length <= 60 && !whole.includes("\\")) return whole;
+  if (!/[{\\]/.test(whole) && whole.length <= 80) return whole;
   const line = (step) => `\n${(indent = " ".repeat(Math.max(0, indent.length + step)))}`;
   return whole.trim().replace(/"(?:[^"\\]|\\.)*"|"[^]*|\[… shortened[^]*|\{\s*\}|\[\s*\]|[[\]{},:]|\s+/g, (token) => {
     if (token.length > 1 && token[0] === '"') {
