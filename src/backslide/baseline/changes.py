@@ -65,6 +65,7 @@ class _Departure:
     previous: _Hashes | None  # the call before it, the same on both sides
 
 
+_BATCH = 500
 _PARTS = (ChangeKind.PROMPT, ChangeKind.TOOLS, ChangeKind.PARAMS)
 _SUBJECTS = {
     ChangeKind.PROMPT: "The prompt",
@@ -82,7 +83,7 @@ _AFTER_TOOLS = """
             any_value(prompt) filter (prompt_hash[:8] = previous and tool_calls <> '[]') as asked,
             any_value(prompt) filter (prompt_hash[:8] = later) as answered
         from raw.calls join wanted using (case_id)
-        where run_id = $1 and prompt_hash[:8] in (previous, later)
+        where run_id = $1 and list_contains($3::varchar[] || $4::varchar[], prompt_hash[:8])
         group by case_id
     )
     select case_id from sent where starts_with(answered, asked[:-2])
@@ -162,9 +163,10 @@ def _requests(views: Views, baseline: Snapshot, run: Snapshot, pairs: pl.DataFra
         if (calls := _first_departure(_samples(before), _samples(now)))
     ]
     later = [(one.case_id, one.previous.prompt, one.new.prompt) for one in departures if one.previous]
-    after_tools = set(
-        views.column(_AFTER_TOOLS, run.run_id, *map(list, zip(*later, strict=True))) if later else ()
-    )
+    after_tools = set()
+    for start in range(0, len(later), _BATCH):  # Each batch reads only its own prompts, which may be long.
+        columns = map(list, zip(*later[start : start + _BATCH], strict=True))
+        after_tools.update(views.column(_AFTER_TOOLS, run.run_id, *columns))
     found = defaultdict(list)
     for one in departures:
         for part, old, new in zip(_PARTS, one.old, one.new, strict=False):

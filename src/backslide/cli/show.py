@@ -34,4 +34,4 @@ def show(
     elif json:
         emit(case_details(report, case, reveal))
     else:
-        say(case_text(case_details(report, case, reveal)))
+        say(case_text(case_details(report, case, reveal, prompts=False)))

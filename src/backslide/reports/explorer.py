@@ -10,6 +10,7 @@ from typing import Any
 from backslide.gate.decision import FindingStatus
 from backslide.reports.baseline_text import BaselineText, case_fields, flip_examples
 from backslide.reports.reader import RunReader
+from backslide.reports.transcripts import HAS_TRANSCRIPT, Divergence, has_transcripts
 from backslide.states import Phase
 from backslide.text.diff import first_difference
 
@@ -18,6 +19,7 @@ DETAILED_CASES = 300
 _CHARACTERS = 6_000_000  # for the outputs of the detailed cases, and as many again for the others'
 _ALL_CHARACTERS = 20_000_000
 _SHORTEST = 120
+_STEP_CHARACTERS = 2000
 
 _CASES = """
     select
@@ -44,25 +46,43 @@ _SAMPLES = """
         shortened(error, $3) as error,
         [(grade.grader, grade.passed, grade.score, shortened(coalesce(grade.error, grade.reason), $3))
             for grade in grades] as grades,
-        len(results.calls) as call_count,
+        len(results.calls) as call_count, ended, coalesce(len(steps), 0) as step_count,
         [{
             'role': made.role, 'grader': made.grader, 'model': coalesce(made.served_model, made.model),
             'tokens': made.input_tokens + made.output_tokens, 'replayed': made.replayed,
             'error': shortened(made.error, $3), 'tools': shortened(nullif(made.tool_calls, '[]'), $3),
             'tool_names': array_to_string(made.tool_calls::json ->> '$[*].name', ', '),
             'reply': case when $4 then shortened(made.reply, $3) end,
-            'turns': case when $4 then json_array_length(made.prompt) end,
+            'turns': len(made.messages),
             'prompt': case when $4 then [
-                (turn ->> 'role', shortened(coalesce(turn ->> 'content', turn::varchar), $3))
-                for turn, place in made.prompt::json::json[]
-                if place = 1 or place > json_array_length(made.prompt)::bigint - 4
+                (turn ->> 'role', shortened(coalesce(turn ->> 'content', turn), $3))
+                for turn, place in made.messages
+                if place = 1 or place > len(made.messages) - 4
             ] end
-        } for made in results.calls[:$5]] as calls
+        } for made in [
+            struct_insert(one, messages := case when $4 then coalesce(
+                one.prompt::json::json[]::varchar[],
+                list_select(texts, flatten([generate_series(span[1], span[2]) for span in requests[n].prompt]))
+            ) end)
+            for one, n in results.calls[:$5]
+        ]] as calls
     from raw.results as results
     join chosen using (case_id)
     join cases using (run_id, case_id)
     where run_id = $2 or (run_id = source and phase = 'first')
     order by sample
+"""
+# The steps of cases in which some sample has a transcript. Parameters as above, with the most steps a sample last.
+_STEPS = f"""
+    with chosen as (
+        select unnest($1::varchar[]) as case_id, unnest($4::varchar[]) as source
+    )
+    select run_id, case_id, phase, sample, kind, name, is_error,
+        shortened(arguments, $3) as arguments, shortened(coalesce(text, result), $3) as text
+    from steps join chosen using (case_id)
+    where (run_id = $2 or (run_id = source and phase = 'first')) and step < $5
+        and case_id in (select case_id from raw.results where {HAS_TRANSCRIPT})
+    order by step
 """
 
 
@@ -84,7 +104,12 @@ class _Texts:
         return self.numbers.setdefault(text, len(self.numbers))
 
 
-def pack(report: RunReader, baseline: BaselineText, only: Collection[str] | None = None) -> dict[str, Any]:
+def pack(
+    report: RunReader,
+    baseline: BaselineText,
+    diverged: dict[str, dict[int, Divergence]],
+    only: Collection[str] | None = None,
+) -> dict[str, Any]:
     """The data for cases.js: a list of `texts`, and `cases` that refer to them by position."""
     cases = [case for case in _ranked(report) if only is None or case["case_id"] in only]
     counts = {
@@ -109,12 +134,29 @@ def pack(report: RunReader, baseline: BaselineText, only: Collection[str] | None
         parameters = ids, report.run_id, most, detailed, 20 if detailed else 3, sources, skipped
         for sample in baseline.views.rows(_SAMPLES, *parameters) if ids else ():
             samples[sample["run_id"], sample["case_id"], sample["case_hash"]].append(sample)
+        steps = defaultdict(list)
+        wanted = ids, report.run_id, min(most, _STEP_CHARACTERS), sources, 500 if detailed else 30
+        for step in baseline.views.rows(_STEPS, *wanted) if ids and has_transcripts(baseline.views) else ():
+            steps[_key(step)].append(
+                (
+                    step["kind"],
+                    text(step["text"]),
+                    text(step["name"]),
+                    text(step["arguments"]),
+                    int(step["is_error"]),
+                )
+            )
         for case in part:
             now, before = (
-                [_sample(sample, text) for sample in samples[run_id, case["case_id"], case["case_hash"]]]
+                [
+                    _sample(sample, steps[_key(sample)], text)
+                    for sample in samples[run_id, case["case_id"], case["case_hash"]]
+                ]
                 for run_id in (report.run_id, baseline.sources.get(case["case_id"]))
             )
             packed.append(_case(case, text, most) | {"now": now, "before": before})
+            if case["case_id"] in diverged:
+                packed[-1]["diverged"] = {str(n): one for n, one in diverged[case["case_id"]].items()}
     return {
         "texts": list(text.numbers),
         "cases": packed,
@@ -172,7 +214,11 @@ def _case(case: dict[str, Any], text: _Texts, most: int) -> dict[str, Any]:
     }
 
 
-def _sample(sample: dict[str, Any], text: _Texts) -> tuple[Any, ...]:
+def _key(row: dict[str, Any]) -> tuple[object, ...]:
+    return row["run_id"], row["case_id"], row["phase"], row["sample"]
+
+
+def _sample(sample: dict[str, Any], steps: list[Any], text: _Texts) -> tuple[Any, ...]:
     calls = [
         (
             text(call["grader"] or call["role"]),
@@ -197,6 +243,7 @@ def _sample(sample: dict[str, Any], text: _Texts) -> tuple[Any, ...]:
         [(text(name), passed, score, text(why)) for name, passed, score, why in sample["grades"] or ()],
         calls,
         sample["call_count"] or 0,
+        *((steps, sample["step_count"], sample["ended"]) if steps else ()),
     )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from backslide.reports import explorer
+from backslide.reports import explorer, transcripts
 from backslide.reports.baseline_text import FlipExample, find_baseline_text, flip_examples
 from backslide.reports.category_table import category_table
 from backslide.reports.next_steps import NOTHING_TO_DO, next_steps, store_option
@@ -27,7 +27,8 @@ def render(report: RunReader) -> str:
     rows, worse, blocked = summary.categories_worst_first, summary.worse, set(summary.blocked_categories)
     culprits = [flip for flip in worse if flip.category in blocked] or worse
     reasons = Counter(flip.reason for flip in culprits if flip.reason).most_common(3)
-    data = explorer.pack(report, baseline)
+    diverged = transcripts.of_worse_cases(report, baseline)
+    data = explorer.pack(report, baseline, diverged)
     data["spreads"] = {
         measure: _histogram(baseline.views, measure, report.run_id, baseline.run_id if alike else None)
         for measure in ("latency_ms", "cost_usd")
@@ -45,6 +46,7 @@ def render(report: RunReader) -> str:
         nothing_to_do=NOTHING_TO_DO,
         baseline_ranges={row["category"]: row for row in report.views.rows("from baseline_intervals")},
         worse=worse,
+        went_wrong=transcripts.summed_up(diverged),
         culprits=culprits,
         reasons=reasons,
         examples=[_brief(one) for one in flip_examples(report, baseline, _typical(culprits, rows, reasons))],

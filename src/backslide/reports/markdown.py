@@ -6,7 +6,7 @@ only with `include_text`. Every other text that a user or a model wrote passes t
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backslide.baseline.changes import ChangeKind
@@ -16,6 +16,7 @@ from backslide.reports.baseline_text import FlipExample, find_baseline_text, fli
 from backslide.reports.category_table import category_table
 from backslide.reports.next_steps import NOTHING_TO_DO, next_steps
 from backslide.reports.reader import RunReader
+from backslide.reports.transcripts import where_it_went_wrong
 from backslide.states import Verdict
 from backslide.summary import Flip, Summary
 from backslide.text.diff import excerpts, first_lines
@@ -28,6 +29,16 @@ MOST_BYTES = 60_000
 
 _ICONS = {Verdict.PASS: "✅", Verdict.REGRESSION: "❌", Verdict.INCONCLUSIVE: "⚠️"}
 _MARKS: dict[FindingStatus | None, str] = {FindingStatus.REGRESSED: "❌ ", FindingStatus.UNDECIDED: "⚠️ "}
+
+
+@dataclass(frozen=True, slots=True)
+class _Extras:
+    """What the comment says beside the summary. It is read once, however often the comment is shortened."""
+
+    review: list[str]
+    changes: list[str]
+    went_wrong: list[str]
+    outputs: list[FlipExample]
 
 
 def render(report: RunReader, *, include_text: bool = False, since: str | None = None) -> str:
@@ -47,38 +58,33 @@ def render(report: RunReader, *, include_text: bool = False, since: str | None =
         summary = replace(summary, changes=baseline.changes)
         notes = [baseline.note] if baseline.note else []
     changes = [f"{one.message} {wording.diff_size(one)}" for one in summary.changes] + notes
+    extras = _Extras(review, changes, where_it_went_wrong(report), outputs)
     for most in (25, 12, 6, 3, 1):
-        text = "\n\n".join(_blocks(summary, review, changes, outputs, include_text, most)) + "\n"
+        text = "\n\n".join(_blocks(summary, extras, include_text, most)) + "\n"
         if len(text.encode()) <= MOST_BYTES:
             break
     return text
 
 
-def _blocks(
-    summary: Summary,
-    review: list[str],
-    changes: list[str],
-    outputs: list[FlipExample],
-    include_text: bool,
-    most: int,
-) -> Iterator[str]:
+def _blocks(summary: Summary, extras: _Extras, include_text: bool, most: int) -> Iterator[str]:
     verdict = summary.verdict
     yield f"## {_ICONS[verdict]} {wording.VERDICTS[verdict]} {markdown_text(wording.headline(summary))}"
     yield markdown_text(wording.scope(summary))
     if include_text and (cause := wording.main_error(summary)):
         yield markdown_text(cause, 600)
-    if review:
+    if review := extras.review:
         lines = ["[!WARNING]", "**This change alters what the gate checks.**", *_list(review, 10).split("\n")]
         yield "\n".join(f"> {line}" for line in lines)
     yield from _section("Blocked", wording.blocking(summary), min(most, 6))
     yield from _section("Not settled", wording.findings(summary, FindingStatus.UNDECIDED), min(most, 6))
     yield from _categories(summary, most)
-    yield from _section("What changed", changes, 2 * most)
+    yield from _section("What changed", extras.changes, 2 * most)
     yield from _diffs(summary, include_text, most)
+    yield from _section("Where it went wrong", extras.went_wrong, min(most, 5))
     if worse := summary.worse:
         yield f"### {plural(len(worse), 'case')} got worse"
         yield from _flips(worse, include_text, min(most, 15))
-    for flip in outputs[:most]:
+    for flip in extras.outputs[:most]:
         yield from _folded("Outputs of", flip.case_id, [_outputs(flip)])
     if better := summary.better:
         yield from _folded(f"{plural(len(better), 'case')} got better", "", _flips(better, False, most))

@@ -9,28 +9,38 @@ import orjson
 
 from backslide.errors import InputError
 from backslide.reports.reader import RunReader
+from backslide.reports.transcripts import divergences
 from backslide.states import Outcome, Phase
+from backslide.steps import StepKind
 from backslide.store.holdout_looks import record_holdout_look
 from backslide.store.views import Views
 from backslide.text.diff import first_difference
-from backslide.text.format import dollars, duration
+from backslide.text.format import dollars, duration, one_line
 from backslide.text.json import to_text
 from backslide.text.phrases import plural
 from backslide.text.spelling import closest
 
 _MOST_CHARACTERS, _MOST_EXTRA = 2000, 3
+_MOST_STEP_CHARACTERS = 300
 _SAMPLES = """
-    select sample, phase, outcome, output, error, latency_ms, cost_usd,
-        coalesce(grades, []) as grades, coalesce(calls, []) as calls
+    select sample, phase, outcome, output, error, latency_ms, cost_usd, ended, coalesce(grades, []) as grades
     from raw.results where run_id = ? and case_id = ? order by sample
 """
+_OF_CASE = "where run_id = ? and case_id = ? and phase <> 'abandoned'"
+_CALLS = (
+    "select * exclude (run_id, case_id, category, holdout, position{}) from raw.calls {} order by position"
+)
+_STEPS = f"select * exclude (run_id, case_id, category, holdout) from raw.steps {_OF_CASE} order by step"
 _BASELINE_SOURCE = """
     select coalesce(baseline_source, baseline_run_id) from raw.tallies
     where comparison_id in (select comparison_id from comparisons) and case_id = ?
 """
 
 
-def case_details(report: RunReader, case_id: str, reveal: bool = False) -> dict[str, Any]:
+def case_details(
+    report: RunReader, case_id: str, reveal: bool = False, prompts: bool = True
+) -> dict[str, Any]:
+    """What `show --case --json` prints. Without `prompts`, calls lack them: a long agent's are large."""
     query = "select case_id, category, difficulty, holdout, inputs, expect, metadata from raw.cases where selected"
     found = report.views.rows(f"{query} and case_id = ?", case_id)
     if not found:
@@ -45,14 +55,31 @@ def case_details(report: RunReader, case_id: str, reveal: bool = False) -> dict[
             )
         case["holdout_looks"] = record_holdout_look(report.store, report.run_id, case_id)
     baseline_id = next(iter(report.views.column(_BASELINE_SOURCE, case_id)), None)
-    before = Views(report.store, [baseline_id]).rows(_SAMPLES, baseline_id, case_id) if baseline_id else []
+    views = Views(report.store, [report.run_id, *filter(None, [baseline_id])])
+    samples = _samples(views, report.run_id, case_id, prompts)
+    before = _samples(views, baseline_id, case_id, prompts) if baseline_id else []
+    diverged = divergences(views, report.run_id, {case_id: baseline_id} if before else {}).get(case_id, {})
+    for sample in samples:
+        sample["diverged"] = diverged.get(sample["sample"]) if sample["phase"] == Phase.FIRST else None
     return {
         "run_id": report.run_id,
         **case,
         **{name: orjson.loads(case[name]) for name in ("inputs", "expect", "metadata")},
-        "samples": report.views.rows(_SAMPLES, report.run_id, case_id),
+        "samples": samples,
         "baseline_samples": [sample for sample in before if sample["phase"] == Phase.FIRST],
     }
+
+
+def _samples(views: Views, run_id: str, case_id: str, prompts: bool) -> list[dict[str, Any]]:
+    samples = {
+        (row["phase"], row["sample"]): row | {"calls": [], "steps": []}
+        for row in views.rows(_SAMPLES, run_id, case_id)
+    }
+    calls = _CALLS.format("" if prompts else ", prompt, tools", _OF_CASE)
+    for name, query in (("calls", calls), ("steps", _STEPS)):
+        for row in views.rows(query, run_id, case_id):
+            samples[row.pop("phase"), row.pop("sample")][name].append(row)
+    return sorted(samples.values(), key=lambda row: (list(Phase).index(row["phase"]), row["sample"]))
 
 
 def case_text(case: dict[str, Any]) -> str:
@@ -68,10 +95,10 @@ def case_text(case: dict[str, Any]) -> str:
     first = [sample for sample in case["samples"] if sample["phase"] == Phase.FIRST]
     extra = [sample for sample in case["samples"] if sample["phase"] == Phase.SECOND_LOOK]
     skipped = _shared_start(case)
-    for sample in case["baseline_samples"][:1]:
-        passes = sum(item["outcome"] == Outcome.PASS for item in case["baseline_samples"])
+    passing = [sample for sample in case["baseline_samples"] if sample["outcome"] == Outcome.PASS]
+    for sample in (passing or case["baseline_samples"])[:1]:
         lines += _sample(
-            f"Baseline ({passes} of {len(case['baseline_samples'])} passed), sample", sample, skipped
+            f"Baseline ({len(passing)} of {len(case['baseline_samples'])} passed), sample", sample, skipped
         )
     for sample in first + extra[:_MOST_EXTRA]:
         lines += _sample(
@@ -98,7 +125,11 @@ def _shared_start(case: dict[str, Any]) -> int:
 def _sample(title: str, sample: dict[str, Any], skipped: int) -> list[str]:
     figures = f"{duration(sample['latency_ms'])}, cost {dollars(sample['cost_usd'])}"
     lines = [f"\n{title} {sample['sample']}: {sample['outcome']} ({figures})"]
-    if sample["output"] is not None:
+    steps = sample["steps"]
+    is_agent = len(steps) > 2 or any(step["name"] for step in steps) or sample.get("diverged")
+    if is_agent:
+        lines += _transcript(sample)
+    if sample["output"] is not None and not (is_agent and steps and steps[-1]["text"] == sample["output"]):
         output = sample["output"]
         if 0 < skipped < len(output):
             output = f"({skipped:,} characters left out) ...{output[skipped:]}"
@@ -110,7 +141,7 @@ def _sample(title: str, sample: dict[str, Any], skipped: int) -> list[str]:
     lines += [
         f"  tool calls: {_shortened(call['tool_calls'])}"
         for call in sample["calls"]
-        if call["tool_calls"] not in (None, "[]")
+        if call["tool_calls"] not in (None, "[]") and not is_agent
     ]
     for grade in sample["grades"]:
         word = {True: "pass", False: "FAIL", None: "ERROR"}[grade["passed"]]
@@ -118,6 +149,25 @@ def _sample(title: str, sample: dict[str, Any], skipped: int) -> list[str]:
         why = grade["error"] or grade["reason"]
         lines.append(f"  {word} {grade['grader']}{score}" + (f": {_shortened(why)}" if why else ""))
     return lines
+
+
+def _transcript(sample: dict[str, Any]) -> list[str]:
+    """A line for each step, with a note before the first that differs from the baseline's."""
+    lines = []
+    for step in sample["steps"]:
+        said = step["text"] or ""
+        if step["kind"] == StepKind.TOOL:
+            result = (
+                "(no result seen)"
+                if step["result"] is None
+                else one_line(step["result"], _MOST_STEP_CHARACTERS)
+            )
+            arguments = one_line(step["arguments"] or "", _MOST_STEP_CHARACTERS)
+            said = f"{step['name']}({arguments}) -> {'ERROR ' * step['is_error']}{result}"
+        lines.append(f"  {step['kind']:>9}: " + _shortened(said).replace("\n", "\n" + " " * 13))
+    if diverged := sample.get("diverged"):
+        lines.insert(diverged.step, f"  >>> First difference from the baseline: {diverged.words}.")
+    return lines + [f"  The conversation ended: {sample['ended']}."] * bool(sample["ended"])
 
 
 def _readable(value: Any) -> str:

@@ -14,6 +14,7 @@ from backslide.reports import wording
 from backslide.reports.category_table import category_table
 from backslide.reports.next_steps import next_steps, store_option
 from backslide.reports.reader import RunReader
+from backslide.reports.transcripts import where_it_went_wrong
 from backslide.states import Verdict
 from backslide.summary import Flip, KnownFailure, Summary
 from backslide.text.diff import first_lines
@@ -72,6 +73,7 @@ def show(report: RunReader, console: Console) -> None:
     console.print()
     _categories(console, summary)
     worse, better = summary.worse, summary.better
+    _section(console, "Where it went wrong", where_it_went_wrong(report), 3)
     _section(console, "Cases that got worse", [_flip(flip) for flip in worse], _MOST_FLIPS)
     _section(console, "Cases that got better", [_flip(flip) for flip in better], 3)
     _section(console, "To watch", wording.findings(summary, FindingStatus.WATCH), 3)

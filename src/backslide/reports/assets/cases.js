@@ -2,14 +2,14 @@
 // A row sends two bubbling events, so that other scripts can add to it: "case-drawn" and "sample-drawn".
 const text = (number) => (number == null ? null : data.texts[number]);
 
-function unpack([number, phase, outcome, output, error, latency, cost, grades, calls, callCount]) {
-  return { number, phase: data.phases[phase], outcome, output: text(output), error: text(error), latency, cost, grades, calls, callCount };
+function unpack([number, phase, outcome, output, error, latency, cost, grades, calls, callCount, steps = [], stepCount = 0, ended]) {
+  return { number, phase: data.phases[phase], outcome, output: text(output), error: text(error), latency, cost, grades, calls, callCount, steps, stepCount, ended };
 }
 
 /** The numbers of the texts in a packed sample that a search looks through. Instructions are left out: every case has them. */
-function searched([, , , output, error, , , grades, calls]) {
+function searched([, , , output, error, , , grades, calls, , steps = []]) {
   const inCall = ([, , , , failure, tools, , reply, prompt = []]) => [failure, tools, reply, prompt.filter(([role]) => text(role) !== "system").map(([, said]) => said)];
-  return [output, error, grades.map((grade) => grade[3]), calls.map(inCall)].flat(3).filter((number) => number != null);
+  return [output, error, grades.map((grade) => grade[3]), calls.map(inCall), steps.map((step) => step.slice(1, 4))].flat(3).filter((number) => number != null);
 }
 
 const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
@@ -58,15 +58,40 @@ function callDetails([role, model, tokens, replayed, error, tools, toolNames, re
   );
 }
 
-function sampleParts(sample, output) {
+function stepItem([kind, said, name, given, isError]) {
+  if (kind !== "tool") return make(`li.step.${kind}`, make("span.note", kind), block(readable(text(said) ?? "")));
+  const line = (label, number) => make("span.line", make("span.soft", label), number == null ? "none seen" : text(number).slice(0, 300));
+  const whole = [["arguments", given], ["result", said]].map(([label, number]) => number != null && [make("p.note", label), block(readable(text(number)))]);
+  const heading = make("summary", make("b", text(name)), isError > 0 && make("span.badge", "error"), line("", given), line("→ ", said));
+  return make(`li.step.tool.${isError ? "fail" : ""}`, make("details.fold", heading, whole));
+}
+
+/** A sample's steps as a conversation. `mark` is the first that differs, as [place, words]; the earlier ones are folded if many. */
+function transcript(sample, mark) {
+  const items = sample.steps.map(stepItem);
+  const left = sample.stepCount - items.length;
+  if (mark && (mark[0] < items.length || !left)) {
+    items[mark[0]] ??= make("li.step", make("span.soft", "(no further step)"));
+    items[mark[0]].classList.add("differs");
+    items[mark[0]].prepend(make("p.flag", mark[1]));
+    if (mark[0] > 4) items.unshift(make("li", make("details.fold", make("summary", plural(mark[0] - 2, "earlier step")), make("ol.steps", items.splice(0, mark[0] - 2)))));
+  }
+  const notes = [left > 0 && `${plural(left, "more step")} not shown.`, sample.ended && `The conversation ended: ${sample.ended.replaceAll("_", " ")}.`];
+  return [make("ol.steps", items), notes.filter(Boolean).map((note) => make("p.note", note))];
+}
+
+function sampleParts(sample, output, mark) {
   const hidden = sample.callCount - sample.calls.length;
+  const calls = [...sample.calls.map(callDetails), hidden > 0 && make("p.note", `${plural(hidden, "more call")} not shown.`)];
+  const talks = sample.steps.length > 0;
+  const repeated = talks && sample.steps.length === sample.stepCount && text(sample.steps.at(-1)[1]) === sample.output;
   return [
-    sample.output != null && block(sample.output ? output : make("span.soft", "(empty)")),
+    talks && transcript(sample, mark).flat(),
+    sample.output != null && !repeated && [talks && make("p.note", "output"), block(sample.output ? output : make("span.soft", "(empty)"))],
     sample.error != null && block(sample.error),
     make("ul.grades", [...sample.grades].sort((one, other) => (one[1] === true) - (other[1] === true)).map(gradeLine)),
     make("p.note", `${sample.outcome.replace("_", " ")} · ${duration(sample.latency)} · cost ${dollars(sample.cost)}`),
-    sample.calls.map(callDetails),
-    hidden > 0 && make("p.note", `${plural(hidden, "more call")} not shown.`),
+    sample.callCount > 3 ? make("details.fold", make("summary", plural(sample.callCount, "model call")), calls) : calls,
   ];
 }
 
@@ -96,13 +121,16 @@ function comparison(item, terms) {
   });
   function redraw() {
     const outputs = marked(...sides.map((side) => readable(side.shown?.output)));
+    const [before, now] = sides.map((side) => side.shown);
+    const found = now?.phase === "first" && item.diverged?.[now.number];
+    const marks = found && found.baseline_sample === before?.number ? [[found.baseline_step, "First difference"], [found.step, `First difference: ${found.words}`]] : [];
     sides.forEach((side, place) => {
       side.buttons.forEach((button, index) => (button.ariaPressed = side.samples[index] === side.shown));
       const missing = make("p.note", place ? "This case was not sampled." : "The baseline's outputs for this case are not in this store.");
-      side.body.replaceChildren(...make("div", side.shown ? sampleParts(side.shown, outputs[place]) : missing).childNodes);
+      side.body.replaceChildren(...make("div", side.shown ? sampleParts(side.shown, outputs[place], marks[place]) : missing).childNodes);
       side.body.querySelectorAll(".text, .grades li").forEach((element) => markTerms(element, terms));
       const hits = [...side.body.querySelectorAll("mark")].map((mark) => mark.closest(".fold"));
-      if (hits.length && hits.every(Boolean)) hits.at(-1).open = true;
+      if (hits.every(Boolean)) for (let fold = hits[0]; fold; fold = fold.parentNode.closest(".fold")) fold.open = true;
       requestAnimationFrame(() => {
         side.body.querySelectorAll(".text").forEach(scrollToMark);
         side.body.dispatchEvent(new CustomEvent("sample-drawn", { bubbles: true, detail: { item, sample: side.shown, isBaseline: !place } }));
