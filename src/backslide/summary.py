@@ -127,6 +127,7 @@ class Flip:
     baseline_rate: float
     pass_rate: float
     reason: str | None  # why its first failing sample failed, if it got worse
+    firmness: str | None = None  # firm, fragile or failing, if the baseline has probes of it
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,17 @@ class HoldoutGap:
     overfit: bool
 
 
+@dataclass(frozen=True)
+class Luck:
+    """The row of `luck`: how much of the pass rate comes from cases that a harmless edit could flip."""
+
+    probed_cases: int
+    firm_cases: int
+    fragile_cases: int
+    pass_rate: float | None
+    luck: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     """One run and one comparison of it. Hold-out cases count in the rates, and are never named."""
@@ -172,6 +184,8 @@ class Summary:
     baseline_run_id: str | None
     total: Figures
     second_look_samples: int
+    probe_samples: int
+    luck: Luck | None
     categories: list[Figures]
     findings: list[Finding]  # all but those that are ok
     flips: list[Flip]  # the largest drop first
@@ -205,10 +219,10 @@ class Summary:
 
     @property
     def worse(self) -> list[Flip]:
-        """The cases that got worse: first those in a blocked category, then the largest drops."""
+        """The cases that got worse: those in a blocked category first, fragile ones last, then by their drop."""
         blocked = set(self.blocked_categories)
         worse = (flip for flip in self.flips if flip.pass_rate < flip.baseline_rate)
-        return sorted(worse, key=lambda flip: flip.category not in blocked)
+        return sorted(worse, key=lambda flip: (flip.category not in blocked, flip.firmness == "fragile"))
 
     @property
     def better(self) -> list[Flip]:

@@ -117,8 +117,9 @@ def _note(summary: Summary, rows: list[TableRow]) -> str | None:
         parts.append(f"are over the {plural(total.paired_cases, 'case')} that both sides scored")
     if total.gated_baseline_rate != total.baseline_rate and summary.known_failures:
         parts.append("leave out open bugs")
-    if summary.second_look_samples and any(row.figures.deciding_drop is not None for row in rows):
-        parts.append("count the second look's samples where there was one")
+    drawn = {"second look": summary.second_look_samples, "probes": summary.probe_samples}
+    if any(drawn.values()) and any(row.figures.deciding_drop is not None for row in rows):
+        parts.append(f"count the {' and the '.join(filter(drawn.get, drawn))}, where the gate drew more")
     if not all(row.own_figures for row in rows):
         parts.append("are those of the check or score that a row names")
     if not parts:

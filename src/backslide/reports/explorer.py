@@ -23,12 +23,13 @@ _STEP_CHARACTERS = 2000
 
 _CASES = """
     select
-        case_id, cases.category, difficulty, case_hash, must_pass, inputs, expect, metadata, pairing,
+        case_id, cases.category, difficulty, case_hash, must_pass, inputs, expect, metadata, pairing, firmness,
         coalesce(case when compared then pairs.pass_rate end, measured.pass_rate) as pass_rate,
         case when compared then baseline_rate end as baseline_rate
     from cases
     left join case_metrics as measured using (case_id)
     left join (from raw.pairs where baseline_run_id is not null) as pairs using (case_id)
+    left join (select case_id, firmness from firmness) using (case_id)
 """
 # Parameters: the cases, the run, the longest text, whether to give prompts, the most calls a sample, the run
 # of each case's baseline, and how many characters to skip at the start of each case's long outputs.
@@ -69,7 +70,7 @@ _SAMPLES = """
     from raw.results as results
     join chosen using (case_id)
     join cases using (run_id, case_id)
-    where run_id = $2 or (run_id = source and phase = 'first')
+    where (run_id = $2 and phase <> 'probe') or (run_id = source and phase = 'first')
     order by sample
 """
 # The steps of cases in which some sample has a transcript. Parameters as above, with the most steps a sample last.
@@ -80,7 +81,7 @@ _STEPS = f"""
     select run_id, case_id, phase, sample, kind, name, is_error,
         shortened(arguments, $3) as arguments, shortened(coalesce(text, result), $3) as text
     from steps join chosen using (case_id)
-    where (run_id = $2 or (run_id = source and phase = 'first')) and step < $5
+    where ((run_id = $2 and phase <> 'probe') or (run_id = source and phase = 'first')) and step < $5
         and case_id in (select case_id from raw.results where {HAS_TRANSCRIPT})
     order by step
 """
@@ -114,7 +115,9 @@ def pack(
     cases = [case for case in _ranked(report) if only is None or case["case_id"] in only]
     counts = {
         row["case_id"]: row["drawn"]
-        for row in baseline.views.rows("select case_id, count(*) as drawn from samples group by case_id")
+        for row in baseline.views.rows(
+            "select case_id, count(*) as drawn from samples where phase <> 'probe' group by case_id"
+        )
     }
     listed, room = [], MOST_SAMPLES
     for case in cases[:MOST_CASES]:
@@ -160,7 +163,6 @@ def pack(
     return {
         "texts": list(text.numbers),
         "cases": packed,
-        "phases": list(Phase),
         "unlisted": len(cases) - len(listed),
         "most": limits,
     }
@@ -190,7 +192,15 @@ def _ranked(report: RunReader) -> list[dict[str, Any]]:
         change = 0 if case["baseline_rate"] is None else rate - case["baseline_rate"]
         group = 0 if change < 0 or case["case_id"] in named else 1 if change else 2
         blocks = case["case_id"] in named or (change < 0 and case["category"] in blocked)
-        return group, not blocks, -abs(change), rate, case["category"], case["case_id"]
+        return (
+            group,
+            not blocks,
+            case["firmness"] == "fragile",
+            -abs(change),
+            rate,
+            case["category"],
+            case["case_id"],
+        )
 
     return sorted(report.views.rows(_CASES), key=rank)
 
@@ -207,6 +217,7 @@ def _case(case: dict[str, Any], text: _Texts, most: int) -> dict[str, Any]:
         "labels": list(filter(None, labels)),
         "rate": case["pass_rate"],
         "was": case["baseline_rate"],
+        "firmness": case["firmness"],
         **{
             name: [(key, text(value, most)) for key, value in case_fields(case[name]).items()]
             for name in ("inputs", "expect", "metadata")
@@ -234,7 +245,7 @@ def _sample(sample: dict[str, Any], steps: list[Any], text: _Texts) -> tuple[Any
     ]
     return (
         sample["sample"],
-        list(Phase).index(sample["phase"]),
+        int(sample["phase"] == Phase.SECOND_LOOK),
         sample["outcome"],
         text(sample["output"]),
         text(sample["error"]),

@@ -82,7 +82,7 @@ def _blocks(summary: Summary, extras: _Extras, include_text: bool, most: int) ->
     yield from _diffs(summary, include_text, most)
     yield from _section("Where it went wrong", extras.went_wrong, min(most, 5))
     if worse := summary.worse:
-        yield f"### {plural(len(worse), 'case')} got worse"
+        yield f"### {wording.worse_cases(summary)}"
         yield from _flips(worse, include_text, min(most, 15))
     for flip in extras.outputs[:most]:
         yield from _folded("Outputs of", flip.case_id, [_outputs(flip)])
@@ -141,7 +141,7 @@ def _diffs(summary: Summary, include_text: bool, most: int) -> Iterator[str]:
 def _flips(flips: list[Flip], reasons: bool, most: int) -> Iterator[str]:
     cells = (
         [
-            _name(flip.case_id),
+            _name(flip.case_id) + f" ({flip.firmness})" * (flip.firmness in ("firm", "fragile")),
             _name(flip.category),
             percent(flip.baseline_rate),
             percent(flip.pass_rate),

@@ -24,9 +24,9 @@ _MOST_CHARACTERS, _MOST_EXTRA = 2000, 3
 _MOST_STEP_CHARACTERS = 300
 _SAMPLES = """
     select sample, phase, outcome, output, error, latency_ms, cost_usd, ended, coalesce(grades, []) as grades
-    from raw.results where run_id = ? and case_id = ? order by sample
+    from raw.results where run_id = ? and case_id = ? and phase <> 'probe' order by sample
 """
-_OF_CASE = "where run_id = ? and case_id = ? and phase <> 'abandoned'"
+_OF_CASE = "where run_id = ? and case_id = ? and phase not in ('abandoned', 'probe')"
 _CALLS = (
     "select * exclude (run_id, case_id, category, holdout, position{}) from raw.calls {} order by position"
 )
@@ -79,7 +79,7 @@ def _samples(views: Views, run_id: str, case_id: str, prompts: bool) -> list[dic
     for name, query in (("calls", calls), ("steps", _STEPS)):
         for row in views.rows(query, run_id, case_id):
             samples[row.pop("phase"), row.pop("sample")][name].append(row)
-    return sorted(samples.values(), key=lambda row: (list(Phase).index(row["phase"]), row["sample"]))
+    return list(samples.values())
 
 
 def case_text(case: dict[str, Any]) -> str:

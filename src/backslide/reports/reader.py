@@ -18,6 +18,7 @@ from backslide.summary import (
     Flip,
     HoldoutGap,
     KnownFailure,
+    Luck,
     Record,
     RoleSpend,
     Summary,
@@ -29,6 +30,8 @@ _METRICS = ("from run_metrics", "from category_metrics order by category")
 _EXTRA = """
     select
         (select count(*) from raw.results where phase = 'second_look') as second_look_samples,
+        (select count(*) from raw.results where phase = 'probe') as probe_samples,
+        (select count(baseline_probes) > 0 from raw.tallies) as probed,
         (select arg_max(notes, ended_at) from raw.ends) as notes
 """
 _FLIPS = """
@@ -42,8 +45,9 @@ _FLIPS = """
         )
         group by case_id
     )
-    select case_id, category, baseline_rate, pass_rate, case when pass_rate < baseline_rate then why end as reason
-    from flips left join failures using (case_id)
+    select case_id, category, baseline_rate, pass_rate, case when pass_rate < baseline_rate then why end as reason,
+        firmness
+    from flips left join failures using (case_id) left join (select case_id, firmness from firmness) using (case_id)
     order by pass_rate - baseline_rate, category, case_id
 """
 # The samples that a stop cut off carry its reason as their error. A finding gives that, so they are left out.
@@ -119,6 +123,8 @@ class RunReader:
             baseline_run_id=baseline_run_id,
             total=total,
             second_look_samples=extra["second_look_samples"],
+            probe_samples=extra["probe_samples"],
+            luck=next(iter(self._read(Luck, "from luck")), None) if extra["probed"] else None,
             categories=[
                 _figures(paired.get(row["category"], {}) | row, row["category"] in blocked)
                 for row in categories

@@ -150,10 +150,9 @@ def _figures(summary: Summary) -> list[str]:
 
 
 def _flip(flip: Flip) -> str:
+    about = flip.category + f", {flip.firmness}" * (flip.firmness in ("firm", "fragile"))
     rates = f"{percent(flip.baseline_rate)} -> {percent(flip.pass_rate)}"
-    return f"{flip.case_id} ({flip.category}) {rates}" + (
-        f": {one_line(flip.reason, 160)}" if flip.reason else ""
-    )
+    return f"{flip.case_id} ({about}) {rates}" + (f": {one_line(flip.reason, 160)}" if flip.reason else "")
 
 
 def _bug(bug: KnownFailure) -> str:

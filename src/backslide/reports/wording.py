@@ -1,12 +1,13 @@
 """The sentences that every format shares, as plain text. Each format escapes them for itself."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from backslide.baseline.changes import Change
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.states import Verdict
 from backslide.summary import CheckFigures, Figures, PassRate, Summary
-from backslide.text.format import dollars, duration, one_line, percent
+from backslide.text.format import dollars, duration, one_line, percent, points
 from backslide.text.phrases import listed, plural
 
 VERDICTS = {Verdict.PASS: "PASS", Verdict.REGRESSION: "REGRESSION", Verdict.INCONCLUSIVE: "COULD NOT TELL"}
@@ -43,6 +44,8 @@ def scope(summary: Summary) -> str:
     parts.append(f"{plural(summary.total.cases, 'case')}, {plural(summary.total.samples, 'sample')}")
     if summary.second_look_samples:
         parts.append(f"{summary.second_look_samples:,} more for a second look")
+    if summary.probe_samples:
+        parts.append(plural(summary.probe_samples, "probe"))
     parts.append(f"run {summary.run.run_id}")
     if summary.baseline_run_id:
         parts.append(f"baseline {summary.baseline_run_id}")
@@ -124,6 +127,34 @@ def checked(check: CheckFigures) -> str:
     return f"{text} (mean score {move(before, f'{check.mean_score:.2f}')})"
 
 
+def luck(summary: Summary) -> str | None:
+    """Say how much of the pass rate a harmless edit could take away."""
+    found = summary.luck
+    if found is None or found.luck is None:
+        return None
+    if not found.fragile_cases:
+        return (
+            "None of the pass rate is luck: no case flips when the baseline's prompt is laid out differently."
+        )
+    over = (
+        ""
+        if found.probed_cases == summary.total.cases
+        else f" of the {plural(found.probed_cases, 'probed case')}"
+    )
+    fragile = plural(found.fragile_cases, "fragile case")
+    return (
+        f"Luck makes up {points(found.luck)} of the {percent(found.pass_rate)} pass rate{over}: "
+        f"{fragile}, which a harmless edit could flip."
+    )
+
+
+def worse_cases(summary: Summary) -> str:
+    """As in "5 cases got worse (2 firm, 3 fragile)"."""
+    counts = Counter(flip.firmness for flip in summary.worse)
+    kinds = ", ".join(f"{counts[kind]:,} {kind}" for kind in ("firm", "fragile") if counts[kind])
+    return f"{plural(counts.total(), 'case')} got worse" + f" ({kinds})" * bool(kinds)
+
+
 def diff_size(change: Change) -> str:
     return "" if change.added is None else f"+{change.added:,} -{change.removed:,} lines"
 
@@ -163,7 +194,7 @@ def latency(row: Figures) -> str:
 def notes(summary: Summary) -> list[str]:
     """Every remark that is not a finding. A poor judge is left out, since a finding names it."""
     judges = [judge.message for judge in summary.judges if judge.status != "poor"]
-    return [*judges, *run_notes(summary), *filter(None, [summary.sensitivity])]
+    return [*judges, *run_notes(summary), *filter(None, [luck(summary), summary.sensitivity])]
 
 
 def run_notes(summary: Summary) -> list[str]:

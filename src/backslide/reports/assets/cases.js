@@ -2,8 +2,13 @@
 // A row sends two bubbling events, so that other scripts can add to it: "case-drawn" and "sample-drawn".
 const text = (number) => (number == null ? null : data.texts[number]);
 
-function unpack([number, phase, outcome, output, error, latency, cost, grades, calls, callCount, steps = [], stepCount = 0, ended]) {
-  return { number, phase: data.phases[phase], outcome, output: text(output), error: text(error), latency, cost, grades, calls, callCount, steps, stepCount, ended };
+const FIRMNESS = {
+  firm: ["firm: it passed however the baseline's prompt was laid out"],
+  fragile: ["fragile: it also flips when the baseline's prompt is laid out differently"],
+};
+
+function unpack([number, secondLook, outcome, output, error, latency, cost, grades, calls, callCount, steps = [], stepCount = 0, ended]) {
+  return { number, secondLook, outcome, output: text(output), error: text(error), latency, cost, grades, calls, callCount, steps, stepCount, ended };
 }
 
 /** The numbers of the texts in a packed sample that a search looks through. Instructions are left out: every case has them. */
@@ -58,8 +63,9 @@ function callDetails([role, model, tokens, replayed, error, tools, toolNames, re
   );
 }
 
-function stepItem([kind, said, name, given, isError]) {
-  if (kind !== "tool") return make(`li.step.${kind}`, make("span.note", kind), block(readable(text(said) ?? "")));
+/** `marked` replaces the text of a reply. */
+function stepItem([kind, said, name, given, isError], marked) {
+  if (kind !== "tool") return make(`li.step.${kind}`, make("span.note", kind), block(marked || readable(text(said) ?? "")));
   const line = (label, number) => make("span.line", make("span.soft", label), number == null ? "none seen" : text(number).slice(0, 300));
   const whole = [["arguments", given], ["result", said]].map(([label, number]) => number != null && [make("p.note", label), block(readable(text(number)))]);
   const heading = make("summary", make("b", text(name)), isError > 0 && make("span.badge", "error"), line("", given), line("→ ", said));
@@ -67,8 +73,8 @@ function stepItem([kind, said, name, given, isError]) {
 }
 
 /** A sample's steps as a conversation. `mark` is the first that differs, as [place, words]; the earlier ones are folded if many. */
-function transcript(sample, mark) {
-  const items = sample.steps.map(stepItem);
+function transcript(sample, mark, lastReply) {
+  const items = sample.steps.map((step) => stepItem(step, step === sample.steps.at(-1) && lastReply));
   const left = sample.stepCount - items.length;
   if (mark && (mark[0] < items.length || !left)) {
     items[mark[0]] ??= make("li.step", make("span.soft", "(no further step)"));
@@ -84,14 +90,14 @@ function sampleParts(sample, output, mark) {
   const hidden = sample.callCount - sample.calls.length;
   const calls = [...sample.calls.map(callDetails), hidden > 0 && make("p.note", `${plural(hidden, "more call")} not shown.`)];
   const talks = sample.steps.length > 0;
-  const repeated = talks && sample.steps.length === sample.stepCount && text(sample.steps.at(-1)[1]) === sample.output;
+  const repeated = talks && sample.steps.length === sample.stepCount && sample.steps.at(-1)[0] === "assistant" && text(sample.steps.at(-1)[1]) === sample.output;
   return [
-    talks && transcript(sample, mark).flat(),
+    talks && transcript(sample, mark, repeated && output).flat(),
     sample.output != null && !repeated && [talks && make("p.note", "output"), block(sample.output ? output : make("span.soft", "(empty)"))],
     sample.error != null && block(sample.error),
     make("ul.grades", [...sample.grades].sort((one, other) => (one[1] === true) - (other[1] === true)).map(gradeLine)),
     make("p.note", `${sample.outcome.replace("_", " ")} · ${duration(sample.latency)} · cost ${dollars(sample.cost)}`),
-    sample.callCount > 3 ? make("details.fold", make("summary", plural(sample.callCount, "model call")), calls) : calls,
+    talks && sample.callCount > 1 ? make("details.fold", make("summary", plural(sample.callCount, "model call")), calls) : calls,
   ];
 }
 
@@ -105,7 +111,7 @@ function picker(side, redraw) {
       redraw();
     });
     side.buttons.push(button);
-    return [sample.phase !== (side.samples[place - 1]?.phase ?? "first") ? make("span.note", sample.phase.replace("_", " ")) : null, button];
+    return [sample.secondLook && !side.samples[place - 1]?.secondLook ? make("span.note", "second look") : null, button];
   }));
 }
 
@@ -122,7 +128,7 @@ function comparison(item, terms) {
   function redraw() {
     const outputs = marked(...sides.map((side) => readable(side.shown?.output)));
     const [before, now] = sides.map((side) => side.shown);
-    const found = now?.phase === "first" && item.diverged?.[now.number];
+    const found = now && !now.secondLook && item.diverged?.[now.number];
     const marks = found && found.baseline_sample === before?.number ? [[found.baseline_step, "First difference"], [found.step, `First difference: ${found.words}`]] : [];
     sides.forEach((side, place) => {
       side.buttons.forEach((button, index) => (button.ariaPressed = side.samples[index] === side.shown));
@@ -150,13 +156,13 @@ function caseRow(item, terms = []) {
   const change = item.was == null || item.was === item.rate ? "" : item.rate < item.was ? "worse" : "better";
   const rates = make(`span.rates.${change}`, item.was != null && make("span.soft", `${percent(item.was)} → `), make("b", percent(item.rate)));
   const input = item.inputs.map(([, value]) => text(value).slice(0, 200)).join(" · ");
-  const row = make("details.case", make("summary", make("b", item.id), make("span.soft", item.category), make("span.input", input), rates));
+  const row = make("details.case", make("summary", make("b", item.id), make("span.soft", item.category, change && item.firmness && [" ", make("span.badge", item.firmness)]), make("span.input", input), rates));
   row.dataset.case = item.id;
   [...row.firstChild.children].slice(0, 3).forEach((element) => markTerms(element, terms));
   row.addEventListener("toggle", () => {
     const named = (list, prefix) => list.flatMap(([name, value]) => [make("dt", prefix + name), make("dd", readable(text(value)))]);
     const link = Object.assign(make("a.note", "Link to this case"), { href: addressOf({ case: item.id }) });
-    const about = [make("dt", "case"), make("dd", [item.category, ...item.labels, ""].join(" · "), link)];
+    const about = [make("dt", "case"), make("dd", [item.category, ...item.labels, ...(FIRMNESS[item.firmness] ?? []), ""].join(" · "), link)];
     const fields = make("dl.fields", about, named(item.inputs, ""), named(item.expect, "expect."), named(item.metadata, "metadata."));
     fields.querySelectorAll("dd").forEach((element) => markTerms(element, terms));
     row.append(make("div.inside", fields, comparison(item, terms)));

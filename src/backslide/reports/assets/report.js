@@ -2,6 +2,7 @@
 const OUTCOME = 2, GRADES = 7;
 const FILTERS = {
   worse: ["Worse", (item) => item.was != null && item.rate < item.was],
+  broke: ["Firm and worse", (item) => item.firmness === "firm" && item.rate != null && item.rate < item.was],
   better: ["Better", (item) => item.was != null && item.rate > item.was],
   failing: ["Failing", (item) => item.rate != null && item.rate < 1],
   flaky: ["Flaky", (item) => item.rate > 0 && item.rate < 1],
@@ -21,7 +22,7 @@ function matcher(term) {
   const hits = lowered.map((one) => one.includes(term));
   const inSample = (sample) => searched(sample).some((number) => hits[number]);
   return (item) =>
-    [item.id, item.category, ...item.labels].some((name) => name.toLowerCase().includes(term)) ||
+    [item.id, item.category, item.firmness ?? "", ...item.labels].some((name) => name.toLowerCase().includes(term)) ||
     [item.inputs, item.expect, item.metadata].some((list) => list.some(([, value]) => hits[value])) ||
     item.now.some(inSample) ||
     item.before.some(inSample);
