@@ -111,6 +111,7 @@ def visit(browser, tmp_path):
     def open_page(html, **settings):
         (file := tmp_path / f"page-{len(pages)}.html").write_text(html, encoding="utf-8")
         pages.append(page := browser.new_page(**settings))
+        page.set_default_timeout(15_000)
         page.on("pageerror", problems.append)
         page.on("console", lambda message: problems.append(message.text))
         page.on("request", lambda request: request.url == file.as_uri() or problems.append(request.url))

@@ -44,11 +44,11 @@ def variants(
     """
     from backslide.flows.variants import compare_variants
     from backslide.reports.progress import progress
-    from backslide.suite_file import load_suite
+    from backslide.suite_file import load_to_run
 
-    loaded = load_suite(suite)
-    loaded.variants = {**loaded.variants, **{text: _setting(text) for text in vary}}
     options = Options.of(store=store, samples=samples, smoke=smoke, budget=budget, direct=direct)
+    loaded = load_to_run(suite, options)
+    loaded.variants = {**loaded.variants, **{text: _setting(text) for text in vary}}
     with progress() as update:
         rows = compare_variants(loaded, [*names, *vary], options, Host(progress=update))
     if json:

@@ -9,7 +9,7 @@ import orjson
 
 from backslide.errors import InputError
 from backslide.reports.reader import RunReader
-from backslide.reports.transcripts import divergences
+from backslide.reports.transcripts import HAS_TRANSCRIPT, divergences
 from backslide.states import Outcome, Phase
 from backslide.steps import StepKind
 from backslide.store.holdout_looks import record_holdout_look
@@ -22,8 +22,9 @@ from backslide.text.spelling import closest
 
 _MOST_CHARACTERS, _MOST_EXTRA = 2000, 3
 _MOST_STEP_CHARACTERS = 300
-_SAMPLES = """
-    select sample, phase, outcome, output, error, latency_ms, cost_usd, ended, coalesce(grades, []) as grades
+_SAMPLES = f"""
+    select sample, phase, outcome, output, error, latency_ms, cost_usd, ended, coalesce(grades, []) as grades,
+        coalesce({HAS_TRANSCRIPT}, false) as has_transcript
     from raw.results where run_id = ? and case_id = ? and phase <> 'probe' order by sample
 """
 _OF_CASE = "where run_id = ? and case_id = ? and phase not in ('abandoned', 'probe')"
@@ -126,7 +127,7 @@ def _sample(title: str, sample: dict[str, Any], skipped: int) -> list[str]:
     figures = f"{duration(sample['latency_ms'])}, cost {dollars(sample['cost_usd'])}"
     lines = [f"\n{title} {sample['sample']}: {sample['outcome']} ({figures})"]
     steps = sample["steps"]
-    is_agent = len(steps) > 2 or any(step["name"] for step in steps) or sample.get("diverged")
+    is_agent = sample["has_transcript"] or sample.get("diverged")
     if is_agent:
         lines += _transcript(sample)
     if sample["output"] is not None and not (is_agent and steps and steps[-1]["text"] == sample["output"]):

@@ -18,8 +18,11 @@ from backslide.text.phrases import plural
 
 MOST_COMPARED = 300
 
-# A sample has a transcript if there is more to it than one question and one reply.
-HAS_TRANSCRIPT = "(len(steps) > 2 or list_contains([step.kind for step in steps], 'tool'))"
+# A sample has a transcript if it called a tool, or took several turns. One call with examples in it has none.
+HAS_TRANSCRIPT = """(
+    list_contains([step.kind for step in steps], 'tool')
+    or (len(steps) > 2 and (ended is not null or len([1 for made in calls if made.role = 'task']) <> 1))
+)"""
 _UUID = r"'(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}'"
 # Only hashes of the texts are read. UUIDs are left out of them, since applications make new ones on each run.
 _OUTLINES = f"""
@@ -34,7 +37,7 @@ _OUTLINES = f"""
     join (select run_id, case_id, sample, outcome from raw.results where phase = 'first')
         using (run_id, case_id, sample)
     join chosen using (case_id)
-    where run_id in ($1, source)
+    where run_id in ($1, source) and case_id in (select case_id from raw.results where {HAS_TRANSCRIPT})
     group by all
     order by sample
 """
@@ -83,8 +86,7 @@ def divergences(views: Views, run_id: str, sources: dict[str, str]) -> dict[str,
     for case_id in sources:
         for reference, _, before in [one for one in samples[case_id, False] if one[1] == Outcome.PASS][:1]:
             for sample, outcome, now in samples[case_id, True]:
-                is_agent = any(len(side) > 2 or any(step.name for step in side) for side in (before, now))
-                if is_agent and (place := first_divergence(before, now)):
+                if place := first_divergence(before, now):
                     found[case_id][sample] = Divergence(reference, *place, failed=outcome in FAILED)
     return found
 
