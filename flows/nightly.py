@@ -1,7 +1,7 @@
 """The nightly flow: a canary, then the full suite with its hold-out, its report, and word of any problem."""
 
+import sys
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -19,7 +19,7 @@ from backslide.store.compaction import compact
 from backslide.store.files import Store
 from backslide.store.runs import complete_runs
 from backslide.suite import Suite
-from backslide.suite_file import load_suite
+from backslide.suite_file import load_to_run
 from backslide.tasks.run import Run
 from backslide.tasks.sample.sampler import Sampler
 from backslide.tasks.scheduled import canary
@@ -27,8 +27,10 @@ from backslide.tasks.scheduled.notify import Problem, crash, notify
 from backslide.tasks.scheduled.state import run_lock
 from backslide.tasks.scheduled.watch import mark_handled, was_handled
 from backslide.text.format import one_line
+from backslide.text.keys import scrub_text
 
 _RUNS_SEARCHED = 200
+PAGES_KEPT = 14  # Any older one can be made again with `backslide report RUN`.
 TRIGGERED_BY = {"schedule": "The nightly run", "model_changed": "The run after a change of model"}
 
 
@@ -43,7 +45,7 @@ def nightly(steps: Steps, job: ScheduledSuite, trigger: str = "schedule", change
     """Make one unattended run. Gives None if the event's `change` has had its run already."""
     store = Store(job.store, create=True)
     try:
-        suite = load_suite(job.suite)
+        suite = load_to_run(job.suite, job.options())
         with run_lock(store, suite.name):
             if change and was_handled(store, suite.name, change):
                 return None
@@ -63,9 +65,21 @@ def nightly(steps: Steps, job: ScheduledSuite, trigger: str = "schedule", change
         steps.call(notify, store, job.suite, crash(job.suite, "an unattended run", error), job.notify)
         raise
     steps.call(notify, store, job.suite, problem, job.notify)
-    with suppress(InputError, OSError):  # Tomorrow's will do.
-        steps.call(compact, store)
+    steps.call(_compact, store, job)
     return Night(report, page, problem)
+
+
+def _compact(store: Store, job: ScheduledSuite) -> None:
+    """Compact the store. A failure does not fail the night, but people are told: the store would grow for ever."""
+    try:
+        causes = compact(store).problems
+    except (InputError, OSError) as error:
+        causes = [scrub_text(str(error))]
+    problem = None
+    if causes:
+        problem = Problem("compaction", f"{job.suite}: the store could not be compacted", "\n".join(causes))
+        print(problem.subject, problem.body, sep="\n", file=sys.stderr)
+    notify(store, "compaction", problem, job.notify)
 
 
 @dataclass
@@ -80,7 +94,7 @@ class _Renewal:
         if recorded.is_empty():
             return
         changed = run.options.trigger == Trigger.MODEL_CHANGED
-        if not changed:
+        if not changed and not recordings.has_alarm(run.suite.name):
             chosen = canary.choose_canary(recorded, run.dataset.frame)
             old = steps.call(canary.replay_canary, run, chosen)
             new = steps.call(canary.redraw_canary, run, chosen, sampler)
@@ -89,17 +103,22 @@ class _Renewal:
             run.notes.append(
                 canary.CUT_SHORT if sampler.stopped and not changed else canary.note_on(old, new, shift)
             )
-            self.alarm = run.notes[-1] if changed else None
+            if changed:
+                self.alarm = run.notes[-1]
+                recordings.distrust(run.run_id, run.suite.name, alarm=True)
         oldest_kept = began if changed else began - canary.WEEK_S
         steps.call(recordings.retire, drawn_before=oldest_kept, input_hashes=recorded["input_hash"])
 
 
 def write_page(report: Report) -> Path:
-    """Keep the run's HTML report in the store."""
+    """Keep the run's HTML report in the store, and delete all but the newest few."""
     from backslide.reports.html import render
 
     page = report.store.own_folder("reports") / f"{report.run_id}.html"
     write_text(page, render(report))
+    pages = sorted(page.parent.glob("[0-9]*-*-*.html"), key=lambda path: (path == page, path.name))
+    for old in pages[:-PAGES_KEPT]:
+        old.unlink(missing_ok=True)
     return page
 
 

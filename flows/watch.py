@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from backslide.calls.served import is_confirmed
 from backslide.calls.versions import VersionCheck, VersionStatus
 from backslide.flows.deployments import MODEL_CHANGED, MODEL_RETIRED, ScheduledSuite, resource_id
 from backslide.flows.evaluate import evaluate_with
 from backslide.flows.runtime.steps import Steps
+from backslide.options import Spending
 from backslide.store.files import Store
 from backslide.suite import Suite
 from backslide.suite_file import load_suite
@@ -13,12 +15,15 @@ from backslide.tasks.scheduled.notify import Problem, crash, notify
 from backslide.tasks.scheduled.watch import (
     WatchedModel,
     can_check,
+    check_behaviour,
     check_model,
     find_models,
     models_of,
     note_versions,
 )
+from backslide.text.phrases import plural
 
+WATCH_SHARE = 0.05
 _TROUBLE = {VersionStatus.RETIRED: "is retired", VersionStatus.REFUSED: "refuses the check of its version"}
 
 
@@ -48,7 +53,13 @@ def _check(steps: Steps, job: ScheduledSuite, store: Store) -> list[str]:
         for model in models
         if model not in watched
     ]
-    for name, change in steps.call(note_versions, store, suite.name, checks).items():
+    behaviour = None
+    if any(served.version and not is_confirmed(model.model, served.version) for model, served in checks):
+        behaviour = steps.call(check_behaviour, suite, store, _spending(job))
+    if behaviour:
+        found = behaviour.change or f"{plural(behaviour.compared, 'live sample')} agreed with the recordings"
+        lines.append(f"{behaviour.models} does not confirm its version, so its answers are watched: {found}.")
+    for name, change in steps.call(note_versions, store, suite.name, checks, behaviour=behaviour).items():
         steps.call(announce, MODEL_CHANGED, suite, {"change": name, "models": change.models})
         lines += [f"{new['model']} changed from {new['from']} to {new['to']}." for new in change.models]
     for model, served in checks:
@@ -59,6 +70,11 @@ def _check(steps: Steps, job: ScheduledSuite, store: Store) -> list[str]:
                 notify, store, f"{model.key} in {suite.name}", _trouble(suite, model, served), job.notify
             )
     return [f"{suite.name}: {line}" for line in lines or ["no model call was seen, so nothing is watched."]]
+
+
+def _spending(job: ScheduledSuite) -> Spending:
+    """A check may be made every hour, so it has only a small part of a run's budget."""
+    return Spending(budget=job.budget * WATCH_SHARE, max_calls=job.max_calls)
 
 
 def announce(event: str, suite: Suite, payload: dict[str, Any]) -> None:

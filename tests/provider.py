@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "sk-loopback-0123456789abcdefghijklmnop"
+SNAPSHOT = "-2025-01-31"  # ends the name of the model in a reply, as with OpenAI
 PROBE = "Reply with OK."  # the prompt of a version check
 
 
@@ -29,6 +30,7 @@ class Reply:
     drop: bool = False  # close the connection without a reply
     drip: float = 0.0  # seconds between bytes, or between the events of a stream
     cut: bool = False  # end a stream halfway
+    unfinished: bool = False  # a chat stream goes to [DONE] with no finish reason
     gzip: bool = False
     body: dict | None = None  # sent as it is
 
@@ -47,9 +49,12 @@ def last_message(body):
 class Provider:
     """`requests` holds every body seen. Version checks are answered without `reply`, unless `probes`."""
 
-    def __init__(self, reply=lambda body: "ok", *, served_model=None, tls=None, probes=False):
+    def __init__(self, reply=lambda body: "ok", *, served_model=None, tls=None, probes=False, echo=False):
         self.reply = reply
-        self.served_model = served_model  # None: the model asked for
+        self.served_model = served_model  # None: the model asked for, as a snapshot unless `echo`
+        self.echo = echo
+        self.reply_headers = {}  # sent with every reply
+        self.listing = {"data": []}  # the answer to any GET
         self.requests = []
         self.headers = []
         self.probes = probes
@@ -109,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.provider.connections.discard(self.connection)
 
     def do_GET(self):
-        self.send(Reply(), b'{"data": []}')
+        self.send(Reply(), json.dumps(self.server.provider.listing).encode())
 
     def do_POST(self):
         provider = self.server.provider
@@ -124,7 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         path = self.path.partition("?")[0]
-        model = provider.served_model or body.get("model") or path.rpartition("/")[2].partition(":")[0]
+        asked = body.get("model") or path.rpartition("/")[2].partition(":")[0]
+        model = provider.served_model or (asked if provider.echo else f"{asked}{SNAPSHOT}")
         if reply.body is not None:
             whole, events = reply.body, None
         elif reply.status != 200:
@@ -139,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def start(self, reply, headers):
         self.send_response(reply.status)
-        for name, value in {**headers, **reply.headers}.items():
+        for name, value in {**headers, **self.server.provider.reply_headers, **reply.headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
 
@@ -187,7 +193,8 @@ def _chat(body, reply, model, name):
         deltas.append({"tool_calls": [{"index": index, "function": {"arguments": second}}]})
     head = {"id": name, "created": 1, "model": model, "object": "chat.completion.chunk"}
     events = [{**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
-    events.append({**head, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
+    if not reply.unfinished:
+        events.append({**head, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
     if (body.get("stream_options") or {}).get("include_usage"):
         events.append({**head, "choices": [], "usage": usage})
     choice = {"index": 0, "message": message, "finish_reason": finish}

@@ -1,6 +1,7 @@
 """The canary: draw the oldest recordings again, and test whether the model still answers as it did."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,9 +10,10 @@ from backslide.calls.recordings import DAY_S, Recordings
 from backslide.cases.select import select
 from backslide.gate.exact import Counts, count_p
 from backslide.options import UNGATED, Options, Selection, Spending
-from backslide.states import SCORED
+from backslide.states import SCORED, Outcome
 from backslide.store.views import quote
 from backslide.tasks.run import Run
+from backslide.tasks.sample.result import Result
 from backslide.tasks.sample.sampler import Sampler, sample_shard
 from backslide.tasks.scratch_run import scratch_run
 from backslide.text.format import p_value
@@ -82,6 +84,12 @@ def redraw_canary(run: Run, canary: pl.DataFrame, sampler: Sampler) -> pl.DataFr
     return _answers(run)
 
 
+def answers_of(results: Iterable[Result]) -> pl.DataFrame:
+    """One side for `find_shift`, from scored samples."""
+    rows = [(it.case_id, it.category, it.outcome == Outcome.PASS, len(it.output or "")) for it in results]
+    return pl.DataFrame(rows, schema=["case_id", "category", "passed", "length"], orient="row")
+
+
 def find_shift(old: pl.DataFrame, new: pl.DataFrame) -> Shift | None:
     """Test, in both directions, the pass rate overall and in each category, and the outputs' length.
 
@@ -124,7 +132,8 @@ def note_on(old: pl.DataFrame, new: pl.DataFrame, shift: Shift | None) -> str:
         return f"The canary compared {cases} with their recordings, and saw no change of model."
     return (
         f"{FIRED} {shift.what} moved when {cases} were drawn again (p = {p_value(shift.p_value)}). "
-        "The old recordings were retired, and the whole run is fresh."
+        "The old recordings were retired, and the whole run is fresh. Other runs replay its replies only "
+        "once it has passed or been accepted."
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -11,17 +12,22 @@ from typing_extensions import TypedDict
 
 from backslide.calls.protocols.endpoints import endpoint_of, serves_bare_model
 from backslide.calls.versions import VersionCheck, VersionStatus, check_version
-from backslide.options import UNGATED, Options, Selection
-from backslide.store.files import Store
+from backslide.options import UNGATED, Options, Selection, Spending
+from backslide.store.files import Store, new_id
 from backslide.store.runs import complete_runs
 from backslide.store.views import Views
 from backslide.suite import Suite
+from backslide.tasks.freshness import raise_alarm, unconfirmed_models
+from backslide.tasks.sample.sampler import meter_for
 from backslide.tasks.scheduled.state import run_lock, saved_state
 from backslide.tasks.scratch_run import scratch_run
+from backslide.tasks.spot_check import SpotCheck
+from backslide.tasks.stage import prepare
 
 REMEMBER_S = 7 * 86_400  # A version served this recently is no news: the provider is flipping.
 GRACE_S = 120  # An event whose run has not begun by then was lost.
 MOST_ANNOUNCEMENTS = 3  # A run that dies every time must not spend without end.
+MOST_CASES_WATCHED = 8  # drawn live in one check of behaviour
 _RUNS_SEARCHED = 200
 
 _MODELS = """
@@ -52,6 +58,13 @@ class WatchedModel:
 
 
 VersionChange = TypedDict("VersionChange", {"model": str, "from": str, "to": str})
+
+
+@dataclass(frozen=True, slots=True)
+class BehaviourCheck:
+    models: str
+    compared: int  # samples
+    change: str | None
 
 
 @dataclass(slots=True)
@@ -93,7 +106,9 @@ def can_check(model: WatchedModel, suite: Suite) -> bool:
     """Tell whether the endpoint serves a bare model. One that may be an application gets no request of ours."""
     endpoint, named = endpoint_of(model.endpoint), suite.models.endpoints
     named = [named] if isinstance(named, str) else named
-    return endpoint is not None and (model.judge or serves_bare_model(endpoint, named))
+    return (
+        endpoint is not None and endpoint.api.replays and (model.judge or serves_bare_model(endpoint, named))
+    )
 
 
 def check_model(model: WatchedModel, suite: Suite, store: Store) -> VersionCheck:
@@ -107,11 +122,31 @@ def check_model(model: WatchedModel, suite: Suite, store: Store) -> VersionCheck
     return VersionCheck(VersionStatus.OK, seen[0][0], None, served.call) if seen else served
 
 
+def check_behaviour(suite: Suite, store: Store, spending: Spending) -> BehaviourCheck | None:
+    """Spot-check the models whose version says nothing. None if there are none, or a run is about to redraw them.
+
+    A change raises the suite's alarm, so that no run replays the old recordings or trusts the new ones.
+    """
+    with saved_state(store, suite.name, WatchState) as state:
+        waiting = any(change.announcements < MOST_ANNOUNCEMENTS for change in state.pending.values())
+    if waiting or _running(store, suite.name):
+        return None
+    run, began = prepare(suite, Options(spending=spending, gating=UNGATED), store, new_id()), time.time()
+    with closing(meter_for(run)) as meter:
+        check = SpotCheck(run, meter, unconfirmed_models(meter))
+        if not check.ages:
+            return None
+        if change := check.find_change(MOST_CASES_WATCHED):
+            raise_alarm(run, meter, check.models, began)
+    return BehaviourCheck(check.names, check.compared, change)
+
+
 def note_versions(
     store: Store,
     suite_name: str,
     checks: Sequence[tuple[WatchedModel, VersionCheck]],
     now: float | None = None,
+    behaviour: BehaviourCheck | None = None,
 ) -> dict[str, PendingChange]:
     """Remember what is served, and give the changes that are to be announced now, by their ids.
 
@@ -128,6 +163,8 @@ def note_versions(
             if served.version != last and now - seen.get(served.version, 0) > REMEMBER_S:
                 news.append({"model": model.model, "from": last, "to": served.version})
             seen[served.version] = now
+        if behaviour and behaviour.change:
+            news.append({"model": behaviour.models, "from": "its recorded answers", "to": "other answers"})
         pending = {} if _running(store, suite_name) else state.pending
         due = {name: change for name, change in pending.items() if change.was_lost(now)}
         if news:

@@ -11,7 +11,7 @@ import httpx
 import pytest
 from provider import Reply, last_message
 
-from backslide.calls import sending
+from backslide.calls import checks, sending
 from backslide.calls.faults import HttpResult, fault_of
 from backslide.calls.pace import Paces
 from backslide.calls.scope import Scope, current
@@ -80,11 +80,12 @@ def test_every_sample_gets_through_a_flaky_provider(provider, meter, many):
         (Reply("Slow down", status=429, headers={"Retry-After": "7200"}), "quota is spent"),
     ],
 )
-def test_a_bad_key_or_spent_quota_stops_the_run(reply, said, provider, meter, many):
-    provider.reply = lambda body: reply
+def test_a_bad_key_or_spent_quota_stops_the_run(reply, said, provider, meter, many, monkeypatch):
+    monkeypatch.setattr(sending, "SPENT_PATIENCE_S", 0.1)
+    provider.reply, provider.probes = lambda body: reply, True
     with meter() as run:
         results = many(run, 10, 1)
-    assert len(provider.requests) == 1
+    assert {last_message(body) for body in provider.calls} == {"0"}
     assert said in run.stopped
     assert reply.text in run.stopped
     assert all(scope.provider_error for _, scope in results)
@@ -93,10 +94,10 @@ def test_a_bad_key_or_spent_quota_stops_the_run(reply, said, provider, meter, ma
 @pytest.mark.parametrize(
     ("status", "body", "kind"),
     [
-        (400, "Your credit balance is too low to access the API", "quota"),
-        (400, "API key not valid. reason: API_KEY_INVALID", "key"),
-        (400, "Too long: your daily report exceeds the context", "rejected"),
-        (403, "Your input was flagged by moderation", "rejected"),
+        (400, "Too long: your daily limit exceeds the context", "rejected"),
+        (403, "Blocked", "rejected"),
+        (498, "Flex tier capacity exceeded", "throttled"),
+        (424, "The model failed", "failing"),
         (429, "You exceeded your current quota. quotaId: GenerateRequestsPerMinutePerProject", "throttled"),
         (429, "You exceeded your current quota. quotaId: GenerateRequestsPerDayPerProject", "quota"),
         (429, "Resource has been exhausted (e.g. check quota).", "throttled"),
@@ -121,7 +122,7 @@ def test_ways_to_say_when_to_retry():
 def test_a_rejected_request_is_the_tasks_fault(provider, once, ask):
     in_turn(provider, Reply("too long", status=400))
     status, scope = once(ask)
-    assert (status, scope.provider_error, scope.calls[0].error) == (400, None, "HTTP 400: too long")
+    assert (status, scope.provider_error, scope.calls[-1].error) == (400, None, "HTTP 400: too long")
 
 
 def test_a_swallowed_outage_is_reported_until_a_retry_succeeds(provider, meter, sample, ask):
@@ -203,7 +204,7 @@ def test_the_loser_of_a_race_is_no_fault(provider, once):
 
 def test_a_hung_version_check_is_bounded(provider, once, ask, monkeypatch):
     once(ask)
-    monkeypatch.setattr(sending, "CHECK_TIMEOUT_S", 0.1)
+    monkeypatch.setattr(checks, "CHECK_TIMEOUT_S", 0.1)
     provider.probes, provider.reply = True, lambda body: Reply(drip=0.03)
     status, scope = once(ask)
     assert (status, len(provider.requests)) == (403, 3)

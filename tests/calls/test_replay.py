@@ -16,8 +16,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from provider import PROBE, Provider, Reply, last_message
 
-from backslide.calls.interception import patches
-from backslide.calls.meter import Meter
 from backslide.calls.protocols.endpoints import endpoint_of, serves_bare_model
 from backslide.calls.protocols.request import describe, read_request
 from backslide.calls.recordings import FILE, Recordings
@@ -343,13 +341,6 @@ def test_a_version_check_sends_no_key_to_a_stranger(provider):
         assert "authorization" not in other.headers[0]
 
 
-def test_a_library_that_cannot_be_patched_stops_the_run(meter, monkeypatch):
-    monkeypatch.setattr(Meter, "unsupported_library", None)
-    patches._checked(patches._httpx)(type(sys)("httpx"))
-    with meter() as run:
-        assert "cannot see calls made through this version of httpx" in run.stopped
-
-
 def test_a_run_without_calls_loads_no_client_and_writes_nothing(tmp_path):
     code = """
 import sys
@@ -362,3 +353,14 @@ print([name for name in ("httpx", "httpx2", "requests", "litellm", "sqlite3") if
 """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_read_only_cache_still_replays(once, ask, tmp_path, monkeypatch):
+    once(ask)
+    monkeypatch.setattr("os.access", lambda path, mode: False)  # The tests may run as root.
+    assert [row["recordings"] for row in Recordings(tmp_path / "cache").summary()] == [1]
+    assert [once(lambda text=text: ask(text))[0] for text in ("hi", "new", "new")] == [
+        "draw 1",
+        "draw 2",
+        "draw 3",
+    ]

@@ -58,6 +58,27 @@ def test_ordinary_text_stays(dummy, monkeypatch):
     assert scrub_text(text) == text
 
 
+@pytest.mark.parametrize(
+    "value", ["gpt-4o-mini", "anthropic/claude-3-5-haiku-20241022", "Llama-3.1-8B", "support_v2"]
+)
+def test_a_setting_whose_name_ends_in_key_stays(value, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", value)
+    assert scrub_text(f"served by {value}") == f"served by {value}"
+
+
+@pytest.mark.parametrize("key", ["f3a9c1d27e8b4056", "3f2b8c1e-77aa-4d21-9c3e-5b6a7d8e9f01", "sk-house-1234"])
+def test_a_key_under_such_a_name_is_still_removed(key, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", key)
+    assert scrub_text(f"bad {key}") == "bad [redacted]"
+
+
+def test_the_notify_url_is_removed_whole_or_as_a_path(monkeypatch):
+    monkeypatch.setenv(
+        "BACKSLIDE_NOTIFY_URL", url := "https://hooks.example.com/services/T01/B02/xyzXYZ123456"
+    )
+    assert scrub_text(f"{url} and url: /services/T01/B02/xyzXYZ123456") == "[redacted] and url: /[redacted]"
+
+
 def test_a_password_in_a_url_variable_is_removed(monkeypatch):
     monkeypatch.setenv("DATABASE_URL", "postgres://app:s3cr3t-pw@db/app")
     assert scrub_text("could not reach app:s3cr3t-pw@db") == "could not reach app:[redacted]@db"

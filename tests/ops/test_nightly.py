@@ -143,3 +143,27 @@ def test_a_night_cut_short_in_its_canary_resumes_on_fresh_replies(project, provi
     assert "cut short" in summary["notes"][0]
     assert (summary["errors"], summary["spend"][0]["failed_calls"]) == ([], 0)
     assert load_suite("suite.py").run(direct=True, resume=True, max_calls=1000).to_dict()["pass_rate"] == 0.5
+
+
+def test_a_bad_hour_that_the_night_recorded_blocks_nobody_afterwards(project, provider):
+    provider.reply = refunds_break
+    assert nightly(Steps(), JOB).report.verdict == "regression"
+    assert invoke(["run", "suite.py", "--direct"]) == 1
+    provider.reply = lambda body: "yes"
+    assert invoke(["run", "suite.py", "--direct"]) == 0
+    provider.requests.clear()
+    assert (invoke(["run", "suite.py", "--direct"]), provider.calls) == (0, [])
+
+
+def test_few_pages_are_kept_and_a_failed_compaction_is_told(project, hook, monkeypatch):
+    def fail(store):
+        raise OSError("the bucket refused a delete")
+
+    monkeypatch.setattr("backslide.flows.nightly.compact", fail)
+    folder = Store().own_folder("reports")
+    for name in ["mine", *(f"202001{day:02}-030000-abcdef" for day in range(1, 21))]:
+        (folder / f"{name}.html").touch()
+    night = nightly(Steps(), JOB)
+    kept = sorted(path.stem for path in folder.iterdir())
+    assert (len(kept), kept[0], kept[-2:]) == (15, "20200108-030000-abcdef", [night.report.run_id, "mine"])
+    assert "the bucket refused a delete" in hook.requests[0]["text"]

@@ -111,3 +111,16 @@ def test_an_endpoint_that_may_be_an_application_is_left_alone(project, provider,
     monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.origin}/other")
     assert "not watched" in check()[0][0]
     assert not provider.requests
+
+
+def test_the_answers_are_watched_where_the_name_is_only_echoed(project, provider):
+    provider.served_model = "house"
+    assert invoke(["run", "suite.py", "--direct"]) == 0
+    for _ in range(2):  # The first check starts from the version of the last run with a hold-out.
+        provider.requests.clear()
+        lines, events = check()
+        for _, payload in events:
+            mark_handled(Store(), "shop", payload["change"])
+    assert (events, len(provider.calls), "agreed" in lines[-1]) == ([], 8, True)
+    provider.reply = lambda body: "no"
+    assert [[event for event, _ in check()[1]] for _ in range(2)] == [["backslide.model.changed"], []]

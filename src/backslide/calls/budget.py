@@ -87,8 +87,11 @@ class Budget:
         with self._lock:
             self._flying.remove(model)
 
-    def charge(self, model: str, cost: float | None, *, typical: bool = True, has_usage: bool = True) -> None:
-        """Add a call's cost. One that is not `typical`, such as a version check's, predicts no other."""
+    def charge(self, model: str, cost: float | None, *, typical: bool = True, why: str | None = None) -> None:
+        """Add a call's cost, or say `why` it is unknown.
+
+        A cost that is not `typical`, such as a version check's, predicts no other.
+        """
         with self._lock:
             self.billed += cost or 0.0
             if not typical:
@@ -100,16 +103,22 @@ class Budget:
                 return
             self._costs.setdefault(model, None)
             if self._usd is not None and self._max_calls is None:
-                price = f'Models(prices={{"{model}": Price(input=..., output=...)}})'
-                self.exhausted = self.exhausted or "The budget cannot be enforced: " + (
-                    f"the price of {model} is unknown. Give it, in dollars per million tokens: {price}."
-                    if has_usage
-                    else f"{model} reports no token counts. Run without a budget."
-                )
+                why = why or f"the cost of {model} is unknown. Run without a budget."
+                self.exhausted = self.exhausted or f"The budget cannot be enforced: {why}"
+
+    def charge_cut_off(self, model: str) -> None:
+        """Count a call that was sent and never finished at the model's mean cost, as it was probably billed."""
+        with self._lock:
+            if known := self._costs.get(model):
+                self._spent += known.usd / known.calls
 
     def charge_unseen(self, model: str, cost: float | None, *, has_usage: bool) -> None:
         """Charge for a call that was made without being admitted, and stop if the next would not fit."""
-        self.charge(model, cost, has_usage=has_usage)
+        why = f"{model} reports no token counts. Run without a budget."
+        if has_usage:
+            price = f'Models(prices={{"{model}": Price(input=..., output=...)}})'
+            why = f"the price of {model} is unknown. Give it, in dollars per million tokens: {price}."
+        self.charge(model, cost, why=why)
         if self.admit(model, can_wait=False) is Admission.GO:
             self.release(model)
 

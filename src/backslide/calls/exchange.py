@@ -7,7 +7,8 @@ from itertools import count
 from time import perf_counter
 
 from backslide.calls.budget import Admission
-from backslide.calls.faults import FaultKind, HttpResult, fault_of, refusal
+from backslide.calls.checks import Checks
+from backslide.calls.faults import Fault, FaultKind, HttpResult, fault_of, refusal
 from backslide.calls.latency import Span
 from backslide.calls.prices import own_price
 from backslide.calls.protocols.endpoints import serves_bare_model
@@ -33,8 +34,9 @@ class Exchange:
         self.scope, self.meter, self.request, self.strand = scope, scope.meter, request, strand
         self.endpoint = request.endpoint
         self.accept = accepting.get()
+        self.meter.garbage.add(len(request.content))
         self.began = perf_counter()
-        self.call = call = describe(request)
+        self.call = call = describe(request, self.scope.texts)
         call.role, call.grader = scope.role, scope.grader
         call.input_hash = scope.inputs_hash() if scope.inputs_hash else None
         call.cost_usd = call.billed_usd = 0.0
@@ -43,6 +45,7 @@ class Exchange:
         if url not in known:
             known[url] = serves_bare_model(self.endpoint, self.meter.models.endpoints)
         self.sender = Sender(self.waiter, request, trusted=bool(self.accept) or known[url])
+        self.checks = Checks(self.sender)
         self.name = _name(call)
         self.key = ""
         self.awaited = True  # the sample is waiting on the provider, not on its own code
@@ -94,7 +97,7 @@ class Exchange:
         self._uncount()
         self.scope.faults.pop(self.name, None)
         self.request = self.sender.request = request
-        call, described = self.call, describe(request)
+        call, described = self.call, describe(request, self.scope.texts)
         call.prompt, call.prompt_hash = described.prompt, described.prompt_hash
         call.params, call.params_hash = described.params, described.params_hash
         call.probe, call.error = probe, None
@@ -103,19 +106,19 @@ class Exchange:
 
     def end_stream(self, result: HttpResult, left_at: float | None) -> None:
         """Account for a finished stream. `left_at` is the client's last read, if it stopped before the end."""
-        reply = self.endpoint.api.read_reply(result.content)
+        reply = self.endpoint.api.read_reply(result.content, result.headers)
         used_until = left_at or perf_counter()
         self.call.latency_ms = 1000 * (used_until - (self.sender.sent_at or used_until))
-        if reply.whole:
+        if reply.whole and not self._cut_short(reply):
             self._keep(result, reply)
         else:
             reply.fill(self.call)
-            self.call.cost_usd = self.call.billed_usd = None
+            self._cost_unknown()
             self.call.error = "the stream ended early"
             if reply.error or result.exception:
                 cause = reply.error or fault_of(result).message
                 self.call.error = secrets.scrub_text(f"the stream ended in an error: {cause}")
-            if left_at is None and self.sender.trusted:  # A client that left had all that it wanted.
+            if (left_at is None or reply.error) and self.sender.trusted:  # Else the client had all it wanted.
                 self.scope.faults[self.name] = f"{self.endpoint.origin}: {self.call.error}"
         self._close()
 
@@ -128,13 +131,15 @@ class Exchange:
         if self in self.scope.open:
             self.call.error = self.call.error or "the call was cut off before its reply was whole"
             if self.sender.sent_at is not None:
-                self.call.cost_usd = self.call.billed_usd = None
+                self._cost_unknown()
                 self.call.latency_ms = 1000 * (perf_counter() - self.sender.sent_at)
         self._close()
 
     def _why_not_kept(self) -> str | None:
         if self.call.input_hash is None:
             return "it belongs to no sample"
+        if not self.endpoint.api.replays:
+            return "its API is only metered"
         if not self.sender.trusted:
             self.meter.note(
                 f"Calls to {self.endpoint.base} were metered but not replayed, since an application could be "
@@ -163,18 +168,23 @@ class Exchange:
         found = meter.replayable(self.key)
         if not found:
             return None
-        version = yield from self.sender.served_version()
+        version = yield from self.checks.served_version(found[-1])
         recording = next((r for r in found if r.version == version), None)
         if recording is None:
             return None
         reply = self.endpoint.api.read_reply(recording.content)
         reply.fill(call)
-        if not reply.whole or (self.accept and not self.accept(call)):
+        cut = "event-stream" in recording.content_type and self._cut_short(reply)
+        if not reply.whole or cut or (self.accept and not self.accept(call)):
             ModelReply().fill(call)
             return None
         call.replayed, call.recording, call.latency_ms = True, recording.id, recording.latency_ms
+        call.served_model = recording.version or None
         repriced = recording.cost_usd is None or own_price([reply.model, call.model], meter.models.prices)
-        call.cost_usd = self.sender.cost(reply) if repriced else recording.cost_usd
+        has_usage = reply.tokens.input is not None
+        call.cost_usd = recording.cost_usd
+        if repriced and (has_usage or recording.cost_usd is None):  # The counts may have come in headers.
+            call.cost_usd, call.unpriced = self.sender.cost(reply)
         meter.recordings.used(recording)
         scope.faults.pop(self.name, None)
         self._release()
@@ -197,23 +207,8 @@ class Exchange:
         if not meter.budget.exhausted:
             self._admitted.append(request.model)
         self.waiter.refuse_if_stopped()
-        # A client that retries after we gave up gets one attempt each time: retries add, not multiply.
-        attempts = 1 if self.name in scope.faults else ATTEMPTS
         successes = self.sender.pace.successes
-        self.added_usage = (
-            request.hides_usage and not request.signed and self.endpoint.base not in meter.no_stream_usage
-        )
-        content = request.asking_for_usage() if self.added_usage else request.content
-        result, reply, fault = yield from self.sender.send(call, Send(content), attempts)
-        if (
-            self.added_usage
-            and fault
-            and fault.kind is FaultKind.REJECTED
-            and b"stream_options" in result.content
-        ):
-            meter.no_stream_usage.add(self.endpoint.base)
-            self.added_usage = False
-            result, reply, fault = yield from self.sender.send(call, Send(request.content), attempts)
+        result, reply, fault = yield from self._send()
         if fault is None:
             if result.stream is None:
                 self._keep(result, reply)
@@ -222,7 +217,7 @@ class Exchange:
             return result
         call.error = fault.message
         if result.status < 400 and fault.kind is not FaultKind.UNREACHABLE:
-            call.cost_usd = call.billed_usd = None  # the provider may have done the work
+            self._cost_unknown()
         if fault.kind is FaultKind.REJECTED:
             scope.faults.pop(self.name, None)
             if request.body.get("previous_response_id") and any(earlier.replayed for earlier in scope.calls):
@@ -233,20 +228,58 @@ class Exchange:
         scope.faults[self.name] = f"{self.endpoint.origin}: {fault.message}"
         if fault.kind is not FaultKind.TIMEOUT:
             result.headers["x-should-retry"] = "false"
-            yield from self.sender.stop_if_down(fault, silent=self.sender.pace.successes == successes)
+            yield from self.checks.stop_if_down(fault, silent=self.sender.pace.successes == successes)
         return result
+
+    def _send(self) -> CallSteps[tuple[HttpResult, ModelReply, Fault | None]]:
+        """Send the request until it is answered or given up. A control says whose fault a rejection is."""
+        request, refusers = self.request, self.meter.no_stream_usage
+        # A client that retries after we gave up gets one attempt each time: retries add, not multiply.
+        attempts = 1 if self.name in self.scope.faults else ATTEMPTS
+        doubted = False
+        for round_ in count(1):
+            self.added_usage = (
+                request.hides_usage and not request.signed and self.endpoint.base not in refusers
+            )
+            content = request.asking_for_usage() if self.added_usage else request.content
+            result, reply, fault = yield from self.sender.send(self.call, Send(content), attempts)
+            if fault is None or fault.kind is not FaultKind.REJECTED:
+                break
+            if self.added_usage and b"stream_options" in result.content:
+                refusers.add(self.endpoint.base)
+                continue
+            fault = yield from self.checks.blame(fault)
+            if fault.kind is FaultKind.REJECTED and fault.sounds_brief and not doubted:
+                doubted = True  # A throttle may have ended just before the control.
+            elif fault.kind is not FaultKind.THROTTLED or not (
+                yield from self.sender.back_off(fault, round_)
+            ):
+                break
+            self.call.retries += 1
+        return result, reply, fault
+
+    def _cut_short(self, reply: ModelReply) -> bool:
+        """Whether a stream reached `[DONE]` with no finish reason, from a server that usually sends one."""
+        if (
+            not self.endpoint.api.usage_on_request or not self.sender.trusted
+        ):  # Only OpenAI's form has `[DONE]`.
+            return False
+        if reply.finish_reason:
+            self.sender.known.streams_finish = True
+        return not reply.finish_reason and self.checks.streams_end_with_a_reason()
 
     def _keep(self, result: HttpResult, reply: ModelReply) -> None:
         """Charge for a live reply, and record it unless something speaks against replaying it."""
         call, meter = self.call, self.meter
-        self.sender.charge(call, reply)
+        self.sender.charge(call, reply, result)
         self.scope.faults.pop(self.name, None)
         call.recording = os.urandom(8).hex()
         if 300 <= result.status < 400:
             call.cost_usd = call.billed_usd = 0.0
-        if call.not_kept:
+        if call.not_kept or not meter.records:
             return
-        said = result.content + f"\n{call.reply}\n{call.tool_calls}".encode()  # a stream may split a key
+        # A stream may split a key between two events.
+        said = result.content + "\n".join(["", "".join(reply.text), call.tool_calls or ""]).encode()
         if not reply.whole:
             call.not_kept = "the reply was not whole"
         elif self.accept and not self.accept(call):
@@ -260,7 +293,7 @@ class Exchange:
             now = time.time()
             recording = Recording(
                 self.key,
-                reply.model or "",
+                call.served_model or "",
                 call.recording,
                 self.endpoint.base,
                 self.request.model,
@@ -276,6 +309,11 @@ class Exchange:
             )
             if not meter.recordings.add(recording):
                 call.not_kept = "the cache could not be written"
+
+    def _cost_unknown(self) -> None:
+        """For a call that was sent and brought no whole reply. The provider may have done the work."""
+        self.call.cost_usd = self.call.billed_usd = None
+        self.meter.budget.charge_cut_off(self.request.model)
 
     def _uncount(self) -> None:
         """Stop counting a call with no usable reply, so that its retry is recorded under the same key."""

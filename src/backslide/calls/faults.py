@@ -4,6 +4,7 @@ import re
 import time
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from http import HTTPStatus
 from typing import Any
 
 import orjson
@@ -11,19 +12,19 @@ import orjson
 from backslide.text.json import to_json, to_text
 from backslide.text.keys import scrub_text
 
-MAX_RETRY_AFTER_S = 120.0  # a longer wait means that a quota is spent
+MAX_RETRY_AFTER_S = 300.0  # a longer wait means that a quota is spent
 
-_NO_CREDIT = re.compile(
-    r"credit balance is too low|billing_hard_limit|billing_not_active|specified api usage limit"
-)
-_SPENT = re.compile(
-    r'"(?:code|type)":\s*"[^"]*(?:quota|billing|budget)|quota.{0,12}exhausted|per.?day|daily|monthly'
-    r"|insufficient (?:quota|balance|credit)"
-)
+# An error's wording never decides who is at fault. It only says how long a refusal is worth waiting out.
+_BRIEF = re.compile(r"throttl|rate.?limit|too many|per.?(?:minute|second)|in.flight")
+_SPENT = re.compile(r"quota|billing|budget|credit|balance")
+_DAILY = re.compile(r"per.?(?:day|month)|(?:daily|monthly) (?:\w+ )?(?:limit|quota)")
+_STANDARD = frozenset(HTTPStatus)
 
 
 class FaultKind(StrEnum):
-    REJECTED = auto()  # The request is at fault, so the application gets the error.
+    REJECTED = (
+        auto()
+    )  # If a control gets through, the request is at fault and the application gets the error.
     KEY = auto()  # stops the run
     QUOTA = auto()  # stops the run
     TIMEOUT = auto()  # The client's own limit, so the client decides whether to try again.
@@ -54,6 +55,9 @@ class Fault:
     kind: FaultKind
     message: str
     retry_after: float | None = None
+    status: int = 0
+    sounds_brief: bool = False  # like a limit on a minute's use
+    sounds_spent: bool = False  # like a quota or a balance that has run out
 
 
 def refusal(message: str) -> HttpResult:
@@ -83,29 +87,28 @@ def fault_of(result: HttpResult) -> Fault:
     except (ValueError, AttributeError, LookupError):
         said = text
     message = f"HTTP {result.status}: {' '.join(scrub_text(to_text(said)).split())[:400]}"
-    wait = _retry_after(result, text)
-    return Fault(_kind(status, text.lower(), wait), message, wait)
+    wait, text = _retry_after(result, text), text.lower()
+    brief = bool(_BRIEF.search(text))
+    spent = not (brief or wait) and (status == 402 or bool(_SPENT.search(text)))
+    return Fault(_kind(status, text, wait), message, wait, status, brief, spent)
 
 
 def _kind(status: int, text: str, wait: float | None) -> FaultKind:
-    if status == 402 or _NO_CREDIT.search(text) or (wait or 0) > MAX_RETRY_AFTER_S:
+    if (wait or 0) > MAX_RETRY_AFTER_S or (status == 429 and wait is None and _DAILY.search(text)):
         return FaultKind.QUOTA
-    if status in (200, 403, 429) and _SPENT.search(text):
-        return FaultKind.QUOTA
-    if (
-        status == 401
-        or "api_key_invalid" in text
-        or (status == 403 and not re.search("moderat|flagged", text))
-    ):
+    if status == 401:
         return FaultKind.KEY
-    if status == 429:
+    if not 400 <= status < 500 or status in (408, 409, 424):  # 424: Bedrock's model failed
+        return FaultKind.FAILING
+    # A provider that invents a status, as Groq does 498, speaks of its own state and not of the request.
+    if status in (402, 429) or status not in _STANDARD or (wait is not None and status != 413):
         return FaultKind.THROTTLED
-    return FaultKind.REJECTED if 400 <= status < 500 and status not in (408, 409) else FaultKind.FAILING
+    return FaultKind.REJECTED
 
 
 def _retry_after(result: HttpResult, text: str) -> float | None:
     """From `Retry-After` (seconds or a date), OpenAI's `retry-after-ms` or Google's `retryDelay`."""
-    if result.status != 429 and result.status < 500:
+    if result.status < 400:
         return None
     delay = re.search(r'"retryDelay":\s*"([\d.]+)s"', text)
     header = result.headers.get("retry-after", "")

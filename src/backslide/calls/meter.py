@@ -4,21 +4,37 @@ from __future__ import annotations
 
 import os
 import time
+from collections import defaultdict
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from backslide.calls.budget import Budget
+from backslide.calls.garbage import Garbage
 from backslide.calls.pace import Paces
 from backslide.calls.record import Call, TokenCounts
 from backslide.calls.settings import Models, Usage
 from backslide.text.keys import scrub
 
 if TYPE_CHECKING:
+    from backslide.calls.faults import Fault
     from backslide.calls.recordings import Recording, Recordings
 
 _MAX_NOTES = 20
 _WHOLE_TASK = "whole task"  # stands for the model in the recording of a task's whole output
+
+
+@dataclass(slots=True)
+class ModelFacts:
+    """What a run has learnt of one model at one URL."""
+
+    accepted: bytes | None = None  # the smallest request that it answered, for use as a control
+    latency_s: float = 0.0
+    control_at: float = 0.0  # when the last control was sent
+    control_fault: Fault | None = None
+    streams_finish: bool | None = None  # whether its streams end with a finish reason
+    digest: str | None = None  # Ollama's; empty if there is none
 
 
 class Meter:
@@ -49,6 +65,7 @@ class Meter:
         self.paces = paces or Paces(models)
         if recordings:
             self.recordings = recordings
+        self.garbage = Garbage()
         self.notes: list[str] = []
         self.closed = self.rehearsal = self.sealed = False
         self.kept_in = False  # A sample tried to connect or start a program while `sealed`.
@@ -57,6 +74,9 @@ class Meter:
         self.no_stream_usage: set[str] = set()  # base URLs that reject `stream_options`
         self.takes_temperature: dict[tuple[str, str], bool] = {}  # a probe's; by base URL and model
         self.bare_models: dict[str, bool] = {}  # by URL: whether it is known to serve a bare model
+        self.known: dict[tuple[str, str], ModelFacts] = defaultdict(ModelFacts)  # by URL and model
+        self.stale: set[tuple[str, str]] = set()  # base URLs and models to treat as `fresh` does all
+        self.records = True  # False: live replies are not kept
         self._stopped: str | None = None
 
     @cached_property
@@ -96,9 +116,23 @@ class Meter:
         tokens.fill(call)
         return call
 
+    @cached_property
+    def untrusted(self) -> set[str]:
+        """The runs whose replies may be those of a provider's bad hour."""
+        return self.recordings.untrusted_runs()
+
+    def may_replay(self, recording: Recording) -> bool:
+        if recording.run_id == self.run_id:
+            return True
+        return not (
+            self.fresh
+            or recording.run_id in self.untrusted
+            or (recording.base, recording.model) in self.stale
+        )
+
     def replayable(self, key: str) -> list[Recording]:
         """The recordings of a request that this run may replay, one for each model version."""
-        return [found for found in self.recordings.find(key) if not self.fresh or found.run_id == self.run_id]
+        return list(filter(self.may_replay, self.recordings.find(key)))
 
     def recall_task(self, key: str) -> bytes | None:
         """What `record_task` kept under this key."""
@@ -111,7 +145,7 @@ class Meter:
         """Cache a task's whole output. One that holds an API key is not kept: redacted, it grades differently."""
         from backslide.calls.recordings import Recording
 
-        if scrub(value) == value and not self.rehearsal:
+        if scrub(value) == value and self.records:
             now, name = time.time(), os.urandom(8).hex()
             about = ("", _WHOLE_TASK, input_hash, self.run_id, now, now, 0.0, None, False, "")
             self.recordings.add(Recording(f"task:{key}", "", name, *about, value))
@@ -123,7 +157,7 @@ class Meter:
         `sealed` also stops tasks from connecting or starting programs, which could spend money unseen.
         """
         self.offline, self.rehearsal, self.sealed = True, True, sealed
-        self.budget = Budget()
+        self.budget, self.records = Budget(), False
 
     def stop(self, reason: str) -> None:
         """End the run early. Only the first reason is kept."""

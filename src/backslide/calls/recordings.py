@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sqlite3
 import threading
 import time
@@ -23,6 +24,7 @@ create table if not exists recordings (
     primary key (key, version)
 );
 create table if not exists versions (base text, model text, version text, primary key (base, model));
+create table if not exists untrusted (run_id text primary key, suite text not null, alarm integer not null);
 """
 _SET_VERSION = "insert or replace into versions values (?, ?, ?)"
 
@@ -142,13 +144,54 @@ class Recordings:
         query = "select input_hash, min(drawn_at) from recordings natural join versions group by input_hash"
         return dict(self._run(query) or ())
 
-    def retire(self, *, drawn_before: float, input_hashes: Iterable[str] | None = None) -> int:
-        """Remove older recordings, of these cases or of all. Returns how many."""
+    def ages(self, model: ModelVersion, own_run: str) -> dict[str, float]:
+        """As `oldest`, for one version of one model, and only of what other, trusted runs recorded."""
+        query = """
+            select input_hash, min(drawn_at) from recordings
+            where (base, model, version) = (?, ?, ?) and run_id != ? and run_id not in (select run_id from untrusted)
+            group by input_hash
+        """
+        return dict(self._run(query, (*model, own_run)) or ())
+
+    def streams(self, base: str, model: str) -> list[bytes]:
+        """A few of the model's recorded streams."""
+        query = "select key from recordings where (base, model) = (?, ?) and content_type like '%stream%' limit 20"
+        return [found.content for (key,) in self._run(query, (base, model)) or () for found in self.find(key)]
+
+    def retire(
+        self,
+        *,
+        drawn_before: float,
+        input_hashes: Iterable[str] | None = None,
+        model: ModelVersion | None = None,
+    ) -> int:
+        """Remove older recordings, of these cases or of all, and of this model or of all. Returns how many."""
         cases = None if input_hashes is None else json.dumps(list(input_hashes))
-        where = (
-            "drawn_at < :before and (:cases is null or input_hash in (select value from json_each(:cases)))"
-        )
-        return self._remove(where, {"before": drawn_before, "cases": cases})
+        where = """
+            drawn_at < ?1 and (?2 is null or input_hash in (select value from json_each(?2)))
+            and (?3 is null or (base, model, version) = (?3, ?4, ?5))
+        """
+        return self._remove(where, (drawn_before, cases, *(model or [None] * 3)))
+
+    def untrusted_runs(self, suite: str | None = None) -> set[str]:
+        """The runs, of one suite or of all, whose recordings no other run may replay."""
+        query = "select run_id from untrusted where suite = coalesce(?, suite)"
+        return {run_id for (run_id,) in self._run(query, (suite,)) or ()}
+
+    def has_alarm(self, suite: str) -> bool:
+        """Whether a canary has fired, and no run of the suite has since passed or been accepted."""
+        return bool(self._run("select 1 from untrusted where suite = ? and alarm", (suite,)))
+
+    def distrust(self, run_id: str, suite: str, *, alarm: bool) -> None:
+        """Keep other runs from replaying what this one records. An `alarm` extends that to the suite's next runs."""
+        query = "insert into untrusted values (?, ?, ?) on conflict do update set alarm = max(alarm, excluded.alarm)"
+        self._run(query, (run_id, suite, alarm), write=True)
+
+    def end_distrust(self, suite: str, good_runs: Iterable[str]) -> None:
+        """Trust these runs, drop what the suite's other untrusted runs recorded, and end its alarm."""
+        bad = list(self.untrusted_runs(suite).difference(good_runs))
+        self._remove("run_id in (select value from json_each(?))", (json.dumps(bad),))
+        self._run("delete from untrusted where suite = ?", (suite,))
 
     def prune(self, unused_days: float) -> int:
         """Remove recordings not used for so long, and those of versions no longer served."""
@@ -213,6 +256,10 @@ class Recordings:
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.path.exists() and not (
+            os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+        ):
+            return self._temporary_copy()
         connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
         deadline = time.monotonic() + 10
         while True:
@@ -224,3 +271,13 @@ class Recordings:
                     connection.close()
                     raise
                 time.sleep(0.01)
+
+    def _temporary_copy(self) -> sqlite3.Connection:
+        """A read-only cache is used through a copy, since SQLite cannot open a WAL file without writing beside it."""
+        copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        with contextlib.closing(
+            sqlite3.connect(f"{self.path.resolve().as_uri()}?immutable=1", uri=True)
+        ) as source:
+            source.backup(copy)
+        self._warn(f"The cache {self.path} is read-only, so this run's replies are not kept.")
+        return copy.executescript(_SCHEMA).connection

@@ -1,18 +1,17 @@
 """One sample's view of its model calls."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from backslide.calls.latency import Span, correction, covered
 from backslide.calls.meter import Meter
 from backslide.calls.record import Call, Role
+from backslide.grade import Ending
+from backslide.steps import Turn
 from backslide.text.json import fingerprint
-
-if TYPE_CHECKING:
-    from backslide.calls.probes import Probing
 
 MAX_WAITED_S = 3600.0
 LOOP_CALLS = 10
@@ -35,13 +34,24 @@ class OpenCall(Protocol):
     def abandon(self) -> None: ...
 
 
+class CallChanger(Protocol):
+    """Answers a sample's calls in a changed form. See `Probing`."""
+
+    applied: Any
+
+    def answer(self, exchange: Any) -> Generator[Any, Any, Any]: ...
+
+
 class Scope:
     """The model calls of one sample. While it is `current`, every call that is made is added to it."""
 
     role = Role.TASK
     grader: str | None = None
-    probe: "Probing | None" = None  # changes the task's requests
+    probe: CallChanger | None = None  # changes the task's requests
     sandboxed: Sequence[tuple[ContextVar[Any], Any]] = ()  # what the sample's sandbox has set
+    turns: Sequence[Turn] = ()  # of a conversation
+    ended: Ending | None = None  # why its conversation ended
+    user_s = 0.0  # spent waiting for a simulated user
     closed = False
     finished = False
     answered_at = 0.0
@@ -52,6 +62,7 @@ class Scope:
         self.inputs_hash = inputs_hash  # None: the calls belong to no known sample, and never replay
         self.sample = sample
         self.calls: list[Call] = []
+        self.texts: dict[str, str] = {}  # one copy of each message that the calls share
         self.open: list[OpenCall] = []
         self.spans: list[Span] = []
         self.waits: list[list[float]] = []  # [start, end]; a wait in progress ends at infinity
@@ -91,6 +102,7 @@ class Scope:
 
     def latency_ms(self, wall_ms: float) -> float:
         """What the task would have taken with every call live and no waiting."""
+        wall_ms -= 1000 * self.user_s
         return max(0.0, wall_ms + 1000 * correction(self.spans)) if self.spans else wall_ms
 
     def replies(self) -> str | None:

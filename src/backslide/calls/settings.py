@@ -6,11 +6,16 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """US dollars per million tokens. Cached input costs the same as input unless given."""
+    """US dollars per million tokens. Cached input costs the same as input unless given.
+
+    `other` prices what is not text, by unit: dollars per million for `audio_input_token` and the like, and for
+    each one of the rest, such as `second`, `web_search` or `call`.
+    """
 
     input: float
     output: float
     cached_input: float | None = None
+    other: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

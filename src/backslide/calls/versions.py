@@ -11,13 +11,14 @@ from typing import Any
 import httpx
 import orjson
 
+from backslide.calls.checks import CHECK_TIMEOUT_S
 from backslide.calls.faults import FaultKind, HttpResult, fault_of
 from backslide.calls.prices import cost_of
 from backslide.calls.protocols.api import Endpoint
 from backslide.calls.protocols.endpoints import endpoint_of, named_by
 from backslide.calls.protocols.request import probe
 from backslide.calls.record import Call, Role
-from backslide.calls.sending import CHECK_TIMEOUT_S
+from backslide.calls.served import ollama_digest, version_in
 from backslide.calls.settings import Models
 from backslide.errors import InputError
 from backslide.text import keys as secrets
@@ -81,16 +82,17 @@ def check_version(
     except httpx.RequestError as error:
         result = HttpResult(exception=error)
     call.latency_ms = 1000 * (perf_counter() - began)
-    reply = target.api.read_reply(result.content)
+    reply = target.api.read_reply(result.content, result.headers)
     if result.status == 200 and reply.whole:
         reply.fill(call)
         prices = models.prices if models else {}
         call.cost_usd = cost_of(reply.tokens, [reply.model, model], prices, provider=target.provider)
         call.billed_usd = call.cost_usd
-        return VersionCheck(VersionStatus.OK, reply.model or model, None, call)
+        version = version_in(reply.model, model, result.headers, ollama_digest(target, model, sent))
+        return VersionCheck(VersionStatus.OK, version or model, None, call)
     fault = fault_of(result)
     call.error = fault.message
-    status = VersionStatus.REFUSED if fault.kind.is_refusal else VersionStatus.OUTAGE
+    status = VersionStatus.REFUSED if fault.kind.is_refusal or fault.sounds_spent else VersionStatus.OUTAGE
     if fault.kind is FaultKind.REJECTED and (result.status in (404, 410) or _RETIRED.search(fault.message)):
         status = VersionStatus.RETIRED
     return VersionCheck(status, None, fault.message, call)

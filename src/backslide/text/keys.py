@@ -19,6 +19,10 @@ _NAME = re.compile(
 _NOT_SECRET = re.compile(
     r"idempotency|(?:public|cache|partition|sort|primary)[_-]key|[_-](?:file|path|id|name)$", re.I
 )
+_WEBHOOK = re.compile(r"(?:NOTIFY|WEBHOOK)_URL$")  # Whoever has such a URL can post to it.
+# A name such as MODEL_KEY may hold a setting. It does if its value is short words and numbers, as gpt-4o-mini is.
+_CREDENTIAL = re.compile(r"api|access|secret|private|token|pass|auth|credential|sig|master|admin", re.I)
+_WORD_OR_NUMBER = re.compile(r"[A-Za-z][a-z]{0,11}|[A-Z]{2,5}|[A-Za-z]{0,8}\d{1,2}[A-Za-z]?|\d{1,8}")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _WORDS = re.compile(r"[A-Za-z][a-z]*|[A-Z]+|[a-z]+(?:[ _-][a-z]+)*")
 
@@ -155,7 +159,14 @@ def read_environment() -> None:
     snapshot = dict(raw)
     for name, value in dict(os.environ).items():
         if names_a_secret(name) and not value.startswith(("/", "./", "~")):
+            if _CREDENTIAL.search(name) or not _is_identifier(value):
+                remember(value)
+        elif _WEBHOOK.search(name):
             remember(value)
+            if (
+                len(path := value.partition("://")[2].partition("/")[2]) >= 16
+            ):  # HTTP libraries' errors give the path alone.
+                remember(path)
         elif "@" in value and (password := _URL_PASSWORD.search(value)):
             remember(password[1])
     _environment = snapshot
@@ -176,6 +187,10 @@ def _in_json(shape: KeyShape) -> re.Pattern[bytes]:
     """Matches a key that starts a word, also after an escape such as \\n, but not one inside base64."""
     start = shape.start
     return re.compile(rf"{start}(?:(?<![\w+/-]{start})|(?<=\\[nrt]{start}))(?:{shape.rest})".encode())
+
+
+def _is_identifier(value: str) -> bool:
+    return not value.startswith("sk-") and all(map(_WORD_OR_NUMBER.fullmatch, re.split(r"[-_./:]", value)))
 
 
 def _looks_real(secret: str) -> bool:

@@ -1,0 +1,63 @@
+"""Which version of a model gave a reply, and whether the provider can be taken at its word."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from backslide.calls.protocols.api import Endpoint
+from backslide.calls.protocols.endpoints import named_by
+from backslide.calls.protocols.ollama import OllamaApi
+
+#: A date or a numbered release in a model's name: -2024-08-06, -20250514, -0613, -2411, -002, -v1:0.
+_SNAPSHOT = re.compile(
+    r"20\d\d-?[01]\d-?[0-3]\d|[-@](?:(?:0[1-9]|1[0-2])[0-3]\d|2[3-9](?:0[1-9]|1[0-2])|00\d)(?!\w)|-v\d+:\d+$"
+)
+_ID_LENGTH = 12
+
+
+def version_in(
+    named: str | None, requested: str, headers: Mapping[str, str], digest: str | None = None
+) -> str:
+    """The served version: from the headers or a digest where there is one, else the model that the reply `named`."""
+    if served := headers.get("x-ms-served-model", "").strip():  # Azure
+        return served
+    if marker := headers.get("x-litellm-model-id", "").strip() or digest:
+        return f"{named or requested}@{marker[:_ID_LENGTH] if len(marker) == 64 else marker}"  # 64: a SHA-256
+    return named or ""
+
+
+def is_snapshot(model: str) -> bool:
+    """Whether the name is that of one release, which the provider does not change."""
+    return bool(_SNAPSHOT.search(model))
+
+
+def is_confirmed(model: str, version: str) -> bool:
+    """Whether `version` would differ if another model were put behind the name `model`.
+
+    It would not if the reply names no model, names an alias, or only echoes the request's name.
+    """
+    if is_snapshot(version or model):
+        return True
+    return bool(version) and not version.endswith("latest") and _bare(version) != _bare(model)
+
+
+def ollama_digest(endpoint: Endpoint, model: str, headers: Mapping[str, str]) -> str | None:
+    """The digest of an Ollama model's weights and template. None for any other server, or if it will not say."""
+    ollama = isinstance(endpoint.api, OllamaApi) or endpoint.origin.endswith(":11434")
+    if not (ollama or named_by(endpoint) == "ollama"):
+        return None
+    import httpx
+
+    key = {name: headers[name] for name in headers.keys() & {"authorization"}}
+    with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+        listed = httpx.get(f"{endpoint.base.removesuffix('/v1')}/api/tags", headers=key, timeout=5).json()
+        for entry in listed["models"]:
+            if entry["name"].lower() in (model.lower(), f"{model.lower()}:latest"):
+                return str(entry["digest"])
+    return None
+
+
+def _bare(model: str) -> str:
+    """Without the `vendor/` and `:variant` that gateways add or drop."""
+    name = model.lower().rpartition("/")[2]
+    return name if "@" in name else name.partition(":")[0]

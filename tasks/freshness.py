@@ -1,0 +1,122 @@
+"""Keeps a run from resting on recordings that no longer say what the model does.
+
+Many providers only echo the model's name, so a swapped model cannot be told by its version. Before a run
+replays such a model, a spot check draws a few samples live. And once a model has been seen to change, what
+is recorded from then on is not replayed by other runs until a run passes or is accepted: it may be a bad hour.
+"""
+
+import time
+from typing import TYPE_CHECKING
+
+from backslide.options import Mode
+from backslide.states import Trigger, Verdict
+from backslide.tasks.run import Run
+from backslide.tasks.sample.sampler import Sampler
+from backslide.tasks.sample.sinks import StoreSink
+from backslide.text.phrases import plural
+
+if TYPE_CHECKING:
+    from backslide.calls.meter import Meter
+    from backslide.calls.recordings import ModelVersion
+
+ON_ALARM = (
+    "The model has changed its behaviour, and no run has passed or been accepted since. "
+    "Replies recorded since then are not replayed."
+)
+
+
+def must_check(run: Run, sampler: Sampler) -> bool:
+    """Bring the suite's alarm up to date, and say whether the run needs a spot check."""
+    if not _has_cache(run):
+        return False
+    meter, suite = sampler.meter, run.suite.name
+    recordings = meter.recordings
+    untrusted = recordings.untrusted_runs(suite)
+    if untrusted and run.baseline and run.options.gating.baseline is None:
+        if accepted := untrusted.intersection([run.baseline.run_id, *run.baseline.cases["run_id"].unique()]):
+            recordings.end_distrust(suite, accepted)
+        elif recordings.has_alarm(suite):
+            run.notes.append(ON_ALARM)
+    if recordings.has_alarm(suite):
+        recordings.distrust(run.run_id, suite, alarm=False)
+    copies_results = run.options.mode in (Mode.RETRY, Mode.EXTEND)
+    return not (meter.fresh or copies_results) and bool(unconfirmed_models(meter))
+
+
+def check_recordings(run: Run, sampler: Sampler) -> None:
+    """Make the spot check. If the model now answers differently, the run draws all its calls to it anew."""
+    from backslide.tasks.spot_check import SpotCheck
+
+    meter, began = sampler.meter, time.time()
+    check = SpotCheck(run, meter, unconfirmed_models(meter), sampler.host)
+    if not check.ages:
+        return
+    about = f"{check.names} does not confirm its version. Its recordings are up to {_age(check.oldest)} old"
+    if meter.offline:
+        run.notes.append(f"{about}, and were not checked, as the run is offline.")
+        return
+    billed = meter.billed_usd
+    try:
+        change = check.find_change()
+    finally:
+        if isinstance(sampler.sink, StoreSink):
+            sampler.sink.abandoned += check.bill()
+        if run.options.execution.dask:  # The workers' budget starts from this figure.
+            run.spent_usd += meter.billed_usd - billed
+    if change:
+        raise_alarm(run, meter, check.models, began)
+        run.notes.append(f"{about}, and the model has changed: {change}. Its calls were all drawn anew.")
+        if run.continued:
+            meter.stop(f"{check.names} has changed since this run began: {change}. Start a new run.")
+    elif check.compared:
+        run.notes.append(f"{about}. {plural(check.compared, 'sample')} drawn live agreed with them.")
+    elif check.drawn:
+        meter.stop(
+            f"{about}, and the live samples that should confirm them failed ({check.error}). "
+            "Add --resume later, or --offline to trust the recordings."
+        )
+
+
+def raise_alarm(run: Run, meter: "Meter", models: "list[ModelVersion]", before: float) -> None:
+    """Retire the suite's recordings of models that have changed, and distrust those that replace them."""
+    hashes = [run.dataset.input_hash(row) for row in range(len(run.dataset))]
+    for model in models:
+        meter.stale.add((model.base, model.model))  # in case the cache cannot be written
+        meter.recordings.retire(drawn_before=before, input_hashes=hashes, model=model)
+    meter.recordings.distrust(run.run_id, run.suite.name, alarm=True)
+
+
+def settle_trust(run: Run, sampler: Sampler, verdict: Verdict) -> None:
+    """After a gated run: a pass of the whole suite ends an alarm.
+
+    A run that replaced good recordings and then regressed is distrusted, even though no canary fired.
+    """
+    if not run.options.gating.compare or not _has_cache(run):
+        return
+    recordings, suite = sampler.meter.recordings, run.suite.name
+    replaces = sampler.meter.fresh or run.options.trigger != Trigger.MANUAL
+    whole = not (run.options.selection.partial or run.source or run.options.variant)
+    if verdict == Verdict.REGRESSION and replaces:
+        recordings.distrust(run.run_id, suite, alarm=False)
+    elif verdict == Verdict.PASS and whole and recordings.untrusted_runs(suite):
+        recordings.end_distrust(suite, [run.run_id])
+
+
+def unconfirmed_models(meter: "Meter") -> "list[ModelVersion]":
+    """The models in the cache whose version, as last seen, would not show a swap."""
+    from backslide.calls.served import is_confirmed
+
+    known = meter.recordings.versions()
+    return [seen for seen in known if seen.base and not is_confirmed(seen.model, seen.version)]
+
+
+def _has_cache(run: Run) -> bool:
+    return any(run.store.cache.glob("recordings-*"))
+
+
+def _age(drawn_at: float) -> str:
+    seconds = max(0.0, time.time() - drawn_at)
+    for size, unit in ((86_400, "day"), (3600, "hour")):
+        if seconds >= 2 * size:
+            return plural(round(seconds / size), unit)
+    return plural(max(1, round(seconds / 60)), "minute")
