@@ -8,19 +8,24 @@ Needs Linux: the measured runs are in a network namespace that has only loopback
 import argparse
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from install import install
 
 HERE = Path(__file__).parent
 PEERS = ("pydantic-evals", "inspect", "promptfoo")
+WORDS = ["where", "is", "my", "order", "refund", "parcel,", "please", "the", "invoice", "2027", "late?"]
 LOOPBACK_UP = """
 import fcntl, os, socket, struct, sys
 fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH14x", b"lo", 0x41))
@@ -35,6 +40,8 @@ class Work:
     provider: str | None = None
     warm: bool = False
     sync: bool = False
+    samples: int = 3
+    calls: int = 1  # in each sample
 
 
 WORK = {
@@ -44,8 +51,10 @@ WORK = {
     "huge": Work(100_000, ("backslide, on Prefect", "backslide", "pydantic-evals")),
     "recording": Work(1000, ("backslide", "bare loop", *PEERS), "even"),
     "replayed": Work(1000, ("backslide", "inspect", "promptfoo"), "even", warm=True),
+    "agents": Work(100, ("backslide", "bare loop", "inspect"), "even", samples=1, calls=30),
+    "agents-replayed": Work(100, ("backslide", "inspect"), "even", warm=True, samples=1, calls=30),
     "uneven": Work(1500, ("backslide", "bare loop"), "uneven"),
-    "prefect": Work(50, ("backslide, on Prefect", "backslide", "stock prefect")),
+    "prefect": Work(50, ("backslide, on Prefect", "backslide", "stock prefect", "pydantic-evals")),
 }
 
 
@@ -68,14 +77,13 @@ def command(tool: str, home: Path) -> list[str]:
 
 def lay_out(folder: Path, work: Work) -> None:
     shutil.copytree(HERE, folder)
+    draw = random.Random(0)
+    questions = [
+        " ".join([f"question {n}", *draw.choices(WORDS, k=draw.randint(3, 60))]) for n in range(work.cases)
+    ]
     rows = [
-        {
-            "id": f"case-{n}",
-            "category": f"kind-{n % 5}",
-            "question": f"question {n}",
-            "expected": f"QUESTION {n}",
-        }
-        for n in range(work.cases)
+        {"id": f"case-{n}", "category": f"kind-{n % 11}", "question": question, "expected": question.upper()}
+        for n, question in enumerate(questions)
     ]
     (folder / "cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "upper.js").write_text(
@@ -93,8 +101,26 @@ def lay_out(folder: Path, work: Work) -> None:
     (folder / "promptfoo.json").write_text(json.dumps(config))
 
 
+def peak_with_children(pid: int) -> float:
+    """The most megabytes that a process and its children held at once, read ten times a second."""
+    peak = 0
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while True:
+            peak = max(peak, process.memory_info().rss + sum(map(resident, process.children(recursive=True))))
+            time.sleep(0.1)
+    return peak / 2**20
+
+
+def resident(process: psutil.Process) -> int:
+    try:
+        return process.memory_info().rss
+    except psutil.NoSuchProcess:
+        return 0
+
+
 def measure(tool: str, work: Work, folder: Path, home: Path, port: str) -> tuple[float, float]:
-    """Wall seconds, and the peak megabytes of the largest process."""
+    """Wall seconds, and the peak megabytes of the process with its children."""
     state = folder / "state"
     if not work.warm and tool != "stock prefect":
         shutil.rmtree(state, ignore_errors=True)
@@ -102,6 +128,8 @@ def measure(tool: str, work: Work, folder: Path, home: Path, port: str) -> tuple
     environment = os.environ | {
         "PATH": f"{home}/promptfoo/bin:{os.environ['PATH']}",
         "CONCURRENCY": "64",
+        "SAMPLES": str(work.samples),
+        "CALLS": str(work.calls),
         "SYNC": "1" * work.sync,
         "OPENAI_API_KEY": "none",
         "OPENAI_BASE_URL": f"http://127.0.0.1:{port}/{work.provider}/v1" if work.provider else "",
@@ -114,15 +142,17 @@ def measure(tool: str, work: Work, folder: Path, home: Path, port: str) -> tuple
     with (folder / "log").open("w") as log:
         started = time.perf_counter()
         process = subprocess.Popen(command(tool, home), cwd=folder, env=environment, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
+        with ThreadPoolExecutor(1) as beside:
+            together = beside.submit(peak_with_children, process.pid)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - started
     if status:
         sys.exit(f"{tool} failed:\n{(folder / 'log').read_text()[-3000:]}")
     if "baseline" in tool and not (folder / "bench.baseline.jsonl").exists():
         accept = [sys.executable, "-m", "backslide", "accept", "with_backslide.py"]
         subprocess.run(accept, cwd=folder, env=environment, check=True, capture_output=True)
         return measure(tool, work, folder, home, port)
-    return seconds, usage.ru_maxrss / 1024
+    return seconds, max(usage.ru_maxrss / 1024, together.result())
 
 
 def compare(name: str, peers: list[str], rounds: int, home: Path, port: str) -> None:
@@ -142,7 +172,7 @@ def compare(name: str, peers: list[str], rounds: int, home: Path, port: str) -> 
         seconds, megabytes = zip(*taken, strict=True)
         spread = f"{min(seconds):.2f}-{max(seconds):.2f}"
         print(
-            f"{name:10} {tool:28} {statistics.median(seconds):7.2f} s ({spread}) {max(megabytes):6.0f} MB",
+            f"{name:16} {tool:28} {statistics.median(seconds):7.2f} s ({spread}) {max(megabytes):6.0f} MB",
             flush=True,
         )
 

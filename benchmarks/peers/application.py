@@ -4,7 +4,13 @@ import json
 import os
 from pathlib import Path
 
-CONCURRENCY = int(os.environ["CONCURRENCY"])
+CONCURRENCY, SAMPLES, CALLS = (int(os.environ[name]) for name in ("CONCURRENCY", "SAMPLES", "CALLS"))
+
+
+def turns(question: str) -> list[str]:
+    """What is sent, call by call. Each call also carries the conversation so far, as an agent's does."""
+    return [*(f"Step {n} of {question}" for n in range(1, CALLS)), question]
+
 
 if os.environ.get("OPENAI_BASE_URL"):
     from openai import AsyncOpenAI
@@ -12,9 +18,12 @@ if os.environ.get("OPENAI_BASE_URL"):
     client = AsyncOpenAI()
 
     async def answer(question: str) -> str:
-        messages = [{"role": "user", "content": question}]
-        reply = await client.chat.completions.create(model="gpt-4o-mini", messages=messages)
-        return reply.choices[0].message.content
+        messages = []
+        for turn in turns(question):
+            messages.append({"role": "user", "content": turn})
+            reply = await client.chat.completions.create(model="gpt-4o-mini", messages=messages)
+            messages.append({"role": "assistant", "content": reply.choices[0].message.content})
+        return messages[-1]["content"]
 
 elif os.environ["SYNC"]:
 

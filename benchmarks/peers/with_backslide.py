@@ -1,5 +1,9 @@
-from application import CONCURRENCY, answer
+from application import CONCURRENCY, SAMPLES, answer, rows
 
-from backslide import Suite, graders
+from backslide import Case, Suite, graders
 
-suite = Suite("bench", "cases.jsonl", answer, [graders.exact_match()], samples=3, concurrency=CONCURRENCY)
+cases = [
+    Case(row["id"], row["category"], {"question": row["question"]}, {"output": row["expected"]})
+    for row in rows()
+]
+suite = Suite("bench", cases, answer, [graders.exact_match()], samples=SAMPLES, concurrency=CONCURRENCY)

@@ -1,10 +1,10 @@
 import asyncio
 
-from application import CONCURRENCY, answer, rows
+from application import CONCURRENCY, SAMPLES, answer, rows
 
 
 async def main() -> None:
-    jobs = (row for row in rows() for _ in range(3))
+    jobs = (row for row in rows() for _ in range(SAMPLES))
 
     async def work() -> None:
         for row in jobs:

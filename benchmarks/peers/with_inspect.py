@@ -1,11 +1,11 @@
 import os
 
-from application import CONCURRENCY, answer, rows
+from application import CONCURRENCY, SAMPLES, answer, rows, turns
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ModelOutput
+from inspect_ai.model import ChatMessageUser, ModelOutput
 from inspect_ai.scorer import match
-from inspect_ai.solver import generate, solver
+from inspect_ai.solver import solver
 
 
 @solver
@@ -17,9 +17,23 @@ def function():
     return solve
 
 
+@solver
+def conversation():
+    async def solve(state, generate):
+        state.messages = []
+        for turn in turns(state.metadata["question"]):
+            state.messages.append(ChatMessageUser(content=turn))
+            state = await generate(state, cache=True)
+        return state
+
+    return solve
+
+
 live = bool(os.environ.get("OPENAI_BASE_URL"))
-samples = [Sample(id=row["id"], input=row["question"], target=row["expected"]) for row in rows()]
-task = Task(samples, solver=generate(cache=True) if live else function(), scorer=match("exact"), epochs=3)
+samples = [
+    Sample(id=row["id"], input=row["question"], target=row["expected"], metadata=row) for row in rows()
+]
+task = Task(samples, solver=conversation() if live else function(), scorer=match("exact"), epochs=SAMPLES)
 [log] = eval(
     task,
     model="openai/gpt-4o-mini" if live else "mockllm/model",

@@ -39,7 +39,9 @@ def test_the_runs_open_whole(cli, sql):
 def test_the_baseline_and_recordings_still_fit_the_suite(cli):
     """This also holds the hashes of cases, graders and requests steady."""
     result = cli("run", "suite.py", "--direct", "--offline", "--holdout", "--json").json
-    assert (result["verdict"], result["paired_cases"], result["changes"]) == ("pass", 16, [])
+    assert (result["verdict"], result["paired_cases"], result["changes"]) == ("pass", 16, []), result[
+        "findings"
+    ]
     assert [(row["calls"], row["replayed_calls"]) for row in result["spend"]] == [(32, 32), (32, 32)]
     assert result["judges"][0]["kappa"] == 1
 
