@@ -16,6 +16,7 @@ from backslide.store.files import store_root
 from backslide.suite import Suite
 from backslide.tasks.compare.step import compare, judges_changed, summarize
 from backslide.tasks.finish import publish_results, record_end
+from backslide.tasks.freshness import check_recordings, must_check, settle_trust
 from backslide.tasks.run import Run
 from backslide.tasks.sample.sampler import Sampler, sample_shard
 from backslide.tasks.sample.sinks import StoreSink
@@ -55,8 +56,11 @@ def evaluate_with(
         workers = _connect_workers(suite, options.execution, cleanup)
         run = steps.call(stage, suite, options, cleanup)
         with _ended_if_interrupted(run), _sampler(run, workers, host) as sampler:
+            due = must_check(run, sampler)
             if first:
                 first(steps, run, sampler)
+            elif due:
+                steps.call(check_recordings, run, sampler)
             _sample(steps, run, sampler)
             if last:
                 last(steps, run, sampler)
@@ -65,6 +69,7 @@ def evaluate_with(
             if judges_changed(run, snapshot) and not sampler.stopped:
                 run.baseline = _regraded_baseline(steps, run, sampler, host)
             report = steps.call(compare, run, snapshot, sampler)
+            settle_trust(run, sampler, report.verdict)
     if not options.execution.direct:
         steps.publish(f"backslide-{suite.name}", report.markdown())
     return report

@@ -240,7 +240,7 @@ class WorkerPool:
         recordings = self._meter.recordings.of_cases(map(self._run.dataset.input_hash, rows))
         return Order(
             [OrderedJob(job.case.id, *job[2:]) for job in jobs],
-            [item for item in recordings if not options.fresh or item.run_id == self._run.run_id],
+            [item for item in recordings if self._meter.may_replay(item)],
             self._meter.recordings.versions(),
             dict(self._meter.versions),
             {case_id: self._sampler.baseline_output(case_id) for case_id in rows.values()},

@@ -119,6 +119,6 @@ def project(tmp_path, monkeypatch, provider):
     (tmp_path / "suite.py").write_text(SUITE)
     (tmp_path / "prompt.txt").write_text("Answer: ")
     assert invoke(["run", "suite.py", "--direct", "--holdout"]) == 0
-    assert invoke(["accept", "suite.py"]) == 0
+    assert invoke(["accept", "suite.py", "--no-probes"]) == 0
     provider.requests.clear()
     return tmp_path
