@@ -1,25 +1,24 @@
 """The bisect flow: compare the two ends, narrow the range with stored runs and then with new ones, and confirm."""
 
-import sys
 import textwrap
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from backslide.flows.runtime.steps import Steps, run_flow
 from backslide.provenance.git import environment_outside_hooks
 from backslide.store.files import store_root
-from backslide.suite import Suite
-from backslide.suite_file import load_suite
-from backslide.tasks.bisect.commits import Commits, DoesNotRun, OverBudget
 from backslide.tasks.bisect.conclusion import blame_commits, blame_no_commit
 from backslide.tasks.bisect.evidence import Ends
 from backslide.tasks.bisect.question import BisectOptions, BisectQuestion, frame_question
 from backslide.tasks.bisect.result import BisectResult, BisectStep, CommitVerdict
 from backslide.tasks.bisect.sampling import compare_ends, confirm, try_commit
 from backslide.tasks.bisect.stored import recall_stored_runs
+from backslide.tasks.search.suite import load_without_bytecode
+from backslide.tasks.search.versions import DoesNotRun, OverBudget, Versions
 
 SEARCHES = 2  # A finding that new samples do not confirm is searched for again, without stored runs.
 MOST_SKIPPED = 25
@@ -40,12 +39,15 @@ def bisect(
     """Find the commit that broke a category or a case. The arguments are those of `backslide bisect`."""
     options = BisectOptions(str(suite), good, bad, category, case, budget, store)
     environment = environment_outside_hooks()  # as it is before today's code has set anything
-    loaded = _load_without_bytecode(options.suite)
+    loaded = load_without_bytecode(options.suite)
 
     def body(steps: Steps) -> BisectResult:
         question = steps.call(frame_question, loaded, options)
         result = BisectResult(loaded.name, question.good, question.bad, question.category, question.notes)
-        with closing(Commits(question, options, environment)) as commits:
+        place = partial(question.repository.scratch_checkout, skip=question.today.store.root)
+        with closing(
+            Versions("bisect", question.today, options.suite, place, environment, budget)
+        ) as commits:
             try:
                 _find(_Search(steps, question, commits, result, on_step))
                 commits.forget_replies()
@@ -55,12 +57,12 @@ def bisect(
                     question.bad: " Name another with --bad.",
                 }
                 result.message = (
-                    f"Commit {error.commit[:8]} cannot be tested.{option.get(error.commit, '')} "
+                    f"Commit {str(error.version)[:8]} cannot be tested.{option.get(str(error.version), '')} "
                     f"The cause: {error.reason}"
                 )
             except OverBudget as error:
-                result.message = f"{error} Replies that were recorded are kept for a day."
-        result.samples, result.billed_usd = commits.samples, None if commits.unpriced else commits.billed_usd
+                result.message = str(error)
+        result.samples, result.billed_usd = commits.samples, commits.bill
         steps.publish(f"backslide-bisect-{loaded.name}", textwrap.indent(str(result), "    "))
         return result
 
@@ -72,14 +74,6 @@ def bisect(
         store_root=store_root(store),
         parameters={"suite": loaded.name, "good": good or "baseline", "bad": bad},
     )
-
-
-def _load_without_bytecode(target: str) -> Suite:
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        return load_suite(target)
-    finally:
-        sys.dont_write_bytecode = before
 
 
 def _find(search: "_Search") -> None:
@@ -108,7 +102,7 @@ def _find(search: "_Search") -> None:
 class _Search:
     steps: Steps
     question: BisectQuestion
-    commits: Commits
+    commits: Versions[str]
     result: BisectResult
     on_step: Callable[[BisectStep], None]
     number: int = 0
@@ -142,7 +136,6 @@ class _Search:
                     line = _cut(line, step.commit, self.record(step))
         skipped: set[str] = set()
         while len(skipped) < MOST_SKIPPED and (commit := _middle(line, skipped)):
-            self.commits.keep(line[0], line[-1])
             if (verdict := self._try(commit, ends)) == CommitVerdict.SKIPPED:
                 skipped.add(commit)
             line = _cut(line, commit, verdict)

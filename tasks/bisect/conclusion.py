@@ -7,11 +7,12 @@ import polars as pl
 from backslide.baseline.snapshot import files_of
 from backslide.states import Outcome
 from backslide.store.views import Views
-from backslide.tasks.bisect.evidence import Ends, SampleSet, drop_p, dropped
-from backslide.tasks.bisect.messages import CommitSample, ServedModel
+from backslide.tasks.bisect.evidence import Ends, dropped
 from backslide.tasks.bisect.question import BisectQuestion
 from backslide.tasks.bisect.result import BisectOutcome, BisectResult, BrokenCase
 from backslide.tasks.bisect.sampling import CommitPair
+from backslide.tasks.search.messages import DrawnSample, ServedModel
+from backslide.tasks.search.samples import SampleSet, drop_p
 from backslide.text.phrases import listed, plural
 
 
@@ -100,7 +101,7 @@ def _accepted(question: BisectQuestion, cases: list[str]) -> SampleSet | None:
     same = baseline.cases.join(question.today.dataset.frame, on=["case_id", "case_hash"], how="semi")
     samples = baseline.evidence.samples.join(same, on="case_id", how="semi")
     rows = samples.filter(pl.col("case_id").is_in(cases)).select("case_id", "outcome", "replies").rows()
-    tally = SampleSet(CommitSample(case, Outcome(outcome), replies) for case, outcome, replies in rows)
+    tally = SampleSet(DrawnSample(case, Outcome(outcome), replies) for case, outcome, replies in rows)
     return tally if tally.rows() else None
 
 

@@ -1,79 +1,17 @@
-"""The samples of one commit, and what they say beside those of a good commit and a bad one."""
+"""What the samples of one commit say beside those of a good commit and a bad one."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
 
 import numpy as np
 
-from backslide.gate.exact import Counts, weighted_p
-from backslide.states import SCORED, Outcome
-from backslide.tasks.bisect.messages import CommitSample
 from backslide.tasks.bisect.result import CommitVerdict
+from backslide.tasks.search.samples import SampleSet, drop_p
 
 CLEAR = log(1000)  # Wald's bound on the log likelihood ratio, for about one wrong step in a thousand
 WORSE, NO_WORSE = 0.001, 0.05  # levels of the exact test against the good commit
 MOST_TELLING = 20
-
-
-class SampleSet:
-    """The samples of one commit, by case. Samples that replay the same model replies count once."""
-
-    def __init__(self, rows: Iterable[CommitSample] = ()) -> None:
-        self._scored: dict[str, list[CommitSample]] = defaultdict(list)
-        self._replies: set[tuple[str, str | None]] = set()
-        self.unscored: list[CommitSample] = []
-        self.add(rows)
-
-    def add(self, rows: Iterable[CommitSample]) -> None:
-        for row in rows:
-            key = (row.case_id, row.replies)
-            if row.outcome not in SCORED:
-                self.unscored.append(row)
-            elif row.replies is None or key not in self._replies:
-                self._replies.add(key)
-                self._scored[row.case_id].append(row)
-
-    def rows(self, cases: Iterable[str] | None = None) -> list[CommitSample]:
-        return [
-            row for case in (list(self._scored) if cases is None else cases) for row in self._scored[case]
-        ]
-
-    def count(self, *cases: str) -> tuple[int, int]:
-        """Passes and scored samples, of these cases or of all."""
-        rows = self.rows(cases or None)
-        return sum(row.outcome == Outcome.PASS for row in rows), len(rows)
-
-    def rate(self, case: str) -> float:
-        """The case's pass rate, with half a pass and half a failure added (Jeffreys) so it is never 0 or 1."""
-        passes, samples = self.count(case)
-        return (passes + 0.5) / (samples + 1)
-
-    def crashes(self) -> set[str]:
-        """The errors that the task raised, without locations and numbers, which differ between commits."""
-        errors = (row.error or "" for row in self.rows() if row.outcome == Outcome.TASK_ERROR)
-        return {re.sub(r" \([^()]*, line \d+\)$|\d+", "", error) for error in errors}
-
-    def unusable(self, bad: "SampleSet | None" = None) -> str | None:
-        """Why these samples cannot judge their commit, or None. Crashes that `bad` has too count as failures."""
-        rows = self.rows()
-        errors = [row for row in self.unscored if row.outcome != Outcome.UNGRADED]
-        if not rows or len(errors) > len(rows):
-            cause = errors[0].error if errors else "No check applied."
-            return f"its samples could not be scored: {cause}"
-        if all(row.outcome == Outcome.TASK_ERROR for row in rows) and not (
-            bad and self.crashes() & bad.crashes()
-        ):
-            return f"it only crashes: {rows[0].error}"
-        return None
-
-
-def drop_p(before: SampleSet, after: SampleSet, cases: Sequence[str]) -> float:
-    """The gate's exact test: the chance of such a drop if the two commits behave alike."""
-    counts = np.array([(*before.count(case), *after.count(case)) for case in cases])
-    return weighted_p(Counts(*counts.T)).p
 
 
 def varying(good: SampleSet, bad: SampleSet, cases: Sequence[str]) -> list[str]:

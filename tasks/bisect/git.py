@@ -2,18 +2,19 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 from backslide.errors import InputError
 from backslide.provenance.git import GitError, git, git_bytes
+from backslide.tasks.search.copies import copy_or_link
+from backslide.tasks.search.versions import DoesNotRun
 from backslide.text.json import digest
 
-_MOST_FILES, _MOST_BYTES = 2000, 50_000_000
 _SUBMODULE = "160000"
 
 
@@ -99,24 +100,27 @@ class Repository:
 
     def copy_untracked(self, folder: Path, skip: Path) -> None:
         """Give a worktree what git does not track, such as `.env`: copies, or links to what is too large."""
-        for source, small in self._untracked:
+        for source in self._untracked:
             target = folder / source.relative_to(self.root)
-            if source == skip or not target.parent.is_dir() or os.path.lexists(target):
-                continue
-            with suppress(
-                FileNotFoundError, PermissionError, shutil.Error
-            ):  # Gone since, or not ours to read.
-                if not small:
-                    target.symlink_to(source)
-                elif source.is_dir():
-                    shutil.copytree(source, target, symlinks=True, ignore=_not_worth_copying)
-                else:
-                    shutil.copy2(source, target)
+            if source != skip and target.parent.is_dir() and not os.path.lexists(target):
+                copy_or_link(source, target)
+
+    @contextmanager
+    def scratch_checkout(self, commit: str, skip: Path) -> Iterator[Path]:
+        """Make a temporary worktree of the commit, with today's untracked files, and give its root."""
+        with ExitStack() as stack:
+            scratch = tempfile.TemporaryDirectory(prefix="backslide-bisect-", ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(scratch)).resolve() / self.root.name
+            try:
+                stack.enter_context(self.worktree(commit, folder))
+            except GitError as error:
+                raise DoesNotRun(commit, str(error)) from error
+            self.copy_untracked(folder, skip)
+            yield folder
 
     @cached_property
-    def _untracked(self) -> list[tuple[Path, bool]]:
-        paths = [self.root / name for name in self._names("ls-files", "--others", "--directory", "-z")]
-        return [(path, _is_small(path)) for path in paths if not _not_worth_copying(path.parent, [path.name])]
+    def _untracked(self) -> list[Path]:
+        return [self.root / name for name in self._names("ls-files", "--others", "--directory", "-z")]
 
     def _remove(self, folder: Path) -> None:
         # With the folder gone, git forgets even a worktree that was half made, or has submodules.
@@ -126,16 +130,3 @@ class Repository:
 
     def _names(self, *arguments: str) -> list[str]:
         return self.git(*arguments).split("\0")[:-1]
-
-
-def _not_worth_copying(folder: str | Path, names: list[str]) -> list[str]:
-    """Bytecode, and what is neither file nor folder, such as a socket."""
-    paths = [Path(folder, name) for name in names]
-    return [
-        path.name for path in paths if path.name == "__pycache__" or not (path.is_file() or path.is_dir())
-    ]
-
-
-def _is_small(path: Path) -> bool:
-    files = list(islice(path.rglob("*"), _MOST_FILES + 1)) if path.is_dir() else [path]
-    return len(files) <= _MOST_FILES and sum(file.lstat().st_size for file in files) <= _MOST_BYTES

@@ -11,10 +11,11 @@ from backslide.options import Options, Selection
 from backslide.provenance.git import project_root
 from backslide.report import Report
 from backslide.store.files import Store
-from backslide.store.runs import StoredRun, newest_first
+from backslide.store.runs import StoredRun
 from backslide.suite import Suite
 from backslide.tasks.bisect.git import Repository
 from backslide.tasks.run import Run
+from backslide.tasks.search.blocked import latest_blocked
 from backslide.tasks.stage import prepare
 from backslide.text.phrases import listed
 
@@ -59,8 +60,7 @@ def frame_question(suite: Suite, asked: BisectOptions) -> BisectQuestion:
     bad = _commit(repository, "--bad", asked.bad)
     today = prepare(suite, options, Store(asked.store, create=True), "bisect")
     notes: list[str] = []
-    runs = newest_first(today.store, suite.name)
-    blocked = next((run for run in runs if run.verdict == "regression" and not run.variant), None)
+    blocked = latest_blocked(today.store, suite.name)
     category, selection = _what_broke(today, asked, blocked, bad, notes)
     today.rows = select(today.dataset.frame, selection)
     if asked.good is None:

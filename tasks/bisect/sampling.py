@@ -1,23 +1,18 @@
 """The steps of a bisect that draw samples, each until its answer is clear."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
 
-from backslide.tasks.bisect.commits import DoesNotRun
-from backslide.tasks.bisect.evidence import MOST_TELLING, Ends, SampleSet, drop_p, dropped, varying
-from backslide.tasks.bisect.messages import CommitSample
+from backslide.tasks.bisect.evidence import MOST_TELLING, Ends, dropped, varying
 from backslide.tasks.bisect.result import BisectStep, CommitVerdict
+from backslide.tasks.search.samples import SampleSet, SampleSource, drop_p
+from backslide.tasks.search.versions import DoesNotRun
 
 MOST_SAMPLES = 128  # of one case at one commit, in one step
 _ENOUGH = 4000  # samples at one commit, after which a comparison takes no further look
 _FEW_CASES = 3
 # A comparison has at most six looks, and so is wrong at most six times as often as its level says.
 _SUSPECT, _APART, _CONFIRMED = 0.01, 0.0001, 0.002
-
-
-class SampleSource(Protocol):
-    def draw(self, commit: str, cases: Sequence[str], samples: range) -> list[CommitSample]: ...
 
 
 @dataclass
@@ -37,7 +32,7 @@ class CommitPair:
         return Ends(self.cases, self.before, self.after)
 
 
-def compare_ends(source: SampleSource, good: str, bad: str, cases: list[str]) -> CommitPair:
+def compare_ends(source: SampleSource[str], good: str, bad: str, cases: list[str]) -> CommitPair:
     """Check that the good commit beats the bad one today, and find the cases that tell them apart."""
     if len(cases) > _FEW_CASES:
         screened = _compare(source, good, bad, cases, _looks(0, 4), _SUSPECT)
@@ -48,7 +43,7 @@ def compare_ends(source: SampleSource, good: str, bad: str, cases: list[str]) ->
     return _compare(source, good, bad, cases, _looks(1, 8), _APART)
 
 
-def try_commit(source: SampleSource, commit: str, ends: Ends, search: int = 0) -> BisectStep:
+def try_commit(source: SampleSource[str], commit: str, ends: Ends, search: int = 0) -> BisectStep:
     """Sample a commit until it is clearly good or bad. Each `search` has samples of its own."""
     tally = SampleSet()
     try:
@@ -67,7 +62,7 @@ def try_commit(source: SampleSource, commit: str, ends: Ends, search: int = 0) -
     )
 
 
-def confirm(source: SampleSource, before: str, after: str, ends: Ends, search: int = 0) -> CommitPair:
+def confirm(source: SampleSource[str], before: str, after: str, ends: Ends, search: int = 0) -> CommitPair:
     """Test the last good commit against the first bad one, on samples that played no part in finding them."""
     return _compare(source, before, after, ends.cases, _looks(2 + 2 * search, 4), _CONFIRMED)
 
@@ -81,7 +76,7 @@ def _looks(series: int, first: int) -> Iterator[range]:
 
 
 def _compare(
-    source: SampleSource, old: str, new: str, cases: list[str], looks: Iterator[range], level: float
+    source: SampleSource[str], old: str, new: str, cases: list[str], looks: Iterator[range], level: float
 ) -> CommitPair:
     pair, active, drawn = CommitPair(cases), cases, 0
     for samples in looks:

@@ -5,11 +5,12 @@ from collections.abc import Collection
 
 from backslide.states import Outcome
 from backslide.store.views import Views
-from backslide.tasks.bisect.evidence import Ends, SampleSet
-from backslide.tasks.bisect.messages import CommitSample, ServedModel
+from backslide.tasks.bisect.evidence import Ends
 from backslide.tasks.bisect.result import BisectStep
 from backslide.tasks.continuation import identity
 from backslide.tasks.run import Run
+from backslide.tasks.search.messages import DrawnSample, ServedModel
+from backslide.tasks.search.samples import SampleSet
 
 _CLEAN_RUNS = """
     select run_id, runs.git_commit
@@ -45,10 +46,10 @@ def recall_stored_runs(
         if ServedModel(row["model"], row["served_model"]) not in served
     }
     hash_of = dict(today.dataset.frame.select("case_id", "case_hash").rows())
-    rows: dict[str, list[CommitSample]] = defaultdict(list)
+    rows: dict[str, list[DrawnSample]] = defaultdict(list)
     for row in views.rows(_SAMPLES, ends.cases):
         if row["run_id"] not in outdated and row["case_hash"] == hash_of[row["case_id"]]:
-            sample = CommitSample(row["case_id"], Outcome(row["outcome"]), row["replies"], row["error"])
+            sample = DrawnSample(row["case_id"], Outcome(row["outcome"]), row["replies"], row["error"])
             rows[commit_of[row["run_id"]]].append(sample)
     steps = []
     for commit in filter(rows.__contains__, commits):

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from backslide.tasks.bisect.evidence import SampleSet
-from backslide.tasks.bisect.messages import CommitSample
 from backslide.tasks.bisect.sampling import compare_ends, try_commit
+from backslide.tasks.search.messages import DrawnSample
+from backslide.tasks.search.samples import SampleSet
 
 
 class Simulated:
@@ -22,7 +22,7 @@ class Simulated:
 
 
 def row(case, outcome, replies=None):
-    return CommitSample(case, outcome, replies, "an error")
+    return DrawnSample(case, outcome, replies, "an error")
 
 
 def flaky(seed):

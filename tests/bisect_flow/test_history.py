@@ -106,7 +106,7 @@ def test_commits_that_do_not_run_are_skipped_and_leave_a_range(repo, bisect):
     range_ = [
         repo.commit({"app.py": "def answer(:"}),
         repo.commit({"app.py": "def answer(question): raise KeyError('typo')", "prompt.txt": "late"}),
-        repo.commit({"app.py": "import os\ndef answer(question): os._exit(7)"}),
+        repo.commit({"app.py": "import os\ndef answer(question): os.kill(os.getpid(), 9)"}),
         repo.commit({"app.py": dict(repo.starter)["app.py"]}),
     ]
 
@@ -115,7 +115,7 @@ def test_commits_that_do_not_run_are_skipped_and_leave_a_range(repo, bisect):
     assert (result["outcome"], result["commit"]) == ("ambiguous", None)
     assert [each["commit"] for each in result["candidates"]] == range_
     reasons = {step["commit"]: step["reason"] for step in result["steps"]}
-    for commit, cause in zip(range_, ("SyntaxError", "only crashes: KeyError", "code 7"), strict=False):
+    for commit, cause in zip(range_, ("SyntaxError", "only crashes: KeyError", "code -9"), strict=False):
         assert cause in reasons[commit]
     assert "--good" in bisect("--good", range_[0], "--case", "late")["message"]
 

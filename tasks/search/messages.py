@@ -1,4 +1,4 @@
-"""What a bisect and the process of one commit say to each other, as a line of JSON each."""
+"""What a search and the process of one version say to each other, as a line of JSON each."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -17,7 +17,7 @@ class ServedModel:
 
 
 @dataclass(frozen=True, slots=True)
-class CommitSample:
+class DrawnSample:
     """`replies` identifies the model replies behind the sample, so that a replay can be recognised."""
 
     case_id: str
@@ -29,7 +29,7 @@ class CommitSample:
 
 @dataclass(frozen=True, slots=True)
 class DrawRequest:
-    """Draw these sample numbers of each case. `spent` is what all commits have used of `budget`."""
+    """Draw these sample numbers of each case. `spent` is what all versions have used of `budget`."""
 
     cases: list[str]
     samples: list[int]
@@ -41,17 +41,15 @@ class DrawRequest:
 class DrawReply:
     """The answer to a request. A process also sends one when it has loaded, or has failed to."""
 
-    samples: list[CommitSample] = field(default_factory=list)
+    samples: list[DrawnSample] = field(default_factory=list)
     models: list[ServedModel] = field(default_factory=list)
     billed_usd: float = 0.0
     unpriced: bool = False  # Some call's price is unknown.
     over_budget: str | None = None
-    error: str | None = None  # Why the commit cannot be sampled.
+    error: str | None = None  # Why the version cannot be sampled.
 
     @classmethod
     def parse(cls, line: bytes) -> Self:
         fields = orjson.loads(line)
-        samples = [
-            CommitSample(**row | {"outcome": Outcome(row["outcome"])}) for row in fields.pop("samples")
-        ]
+        samples = [DrawnSample(**row | {"outcome": Outcome(row["outcome"])}) for row in fields.pop("samples")]
         return cls(samples, [ServedModel(**row) for row in fields.pop("models")], **fields)

@@ -14,7 +14,16 @@ from backslide.provenance.functions import source_fingerprint
 from backslide.provenance.git import project_root
 from backslide.suite import Suite
 from backslide.suite_file import load_suite
-from backslide.tasks.bisect.imports import TwoVersions
+from backslide.tasks.search.imports import TwoVersions
+
+
+def load_without_bytecode(target: str) -> Suite:
+    """Load today's suite, and leave no `__pycache__` in the working tree."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return load_suite(target)
+    finally:
+        sys.dont_write_bytecode = before
 
 
 def suite_at(target: str, worktree: Path) -> Suite:

@@ -1,4 +1,4 @@
-"""The process that samples one commit. It answers each JSON line on its input with one on its output."""
+"""The process that samples one version. It answers each JSON line on its input with one on its output."""
 
 import gc
 import os
@@ -15,21 +15,23 @@ from backslide.calls.record import Role
 from backslide.options import UNGATED, Options
 from backslide.states import Phase
 from backslide.store.files import Store, new_id
-from backslide.tasks.bisect.messages import CommitSample, DrawReply, DrawRequest, ServedModel
-from backslide.tasks.bisect.suite import suite_at
 from backslide.tasks.grading import describe_error
 from backslide.tasks.sample.jobs import jobs_for
 from backslide.tasks.sample.result import Result
 from backslide.tasks.sample.sampler import Sampler
 from backslide.tasks.sample.sinks import MemorySink
+from backslide.tasks.search.messages import DrawnSample, DrawReply, DrawRequest, ServedModel
+from backslide.tasks.search.suite import suite_at
 from backslide.tasks.stage import prepare
 from backslide.text.json import to_json
 from backslide.text.keys import scrub_text
 
+_ADVICE = "Run the same command with a higher --budget. What was paid for is kept for a day."
+
 
 def _draw(sampler: Sampler, sink: MemorySink, request: DrawRequest) -> DrawReply:
     meter = sampler.meter
-    meter.budget = Budget(request.budget, start=Spend(request.spent), advice="Raise it, and bisect again.")
+    meter.budget = Budget(request.budget, start=Spend(request.spent), advice=_ADVICE)
     sampler.draw(jobs_for(sampler.run, dict.fromkeys(request.cases, request.samples), Phase.FIRST))
     results = sink.take()
     calls = [
@@ -45,12 +47,12 @@ def _draw(sampler: Sampler, sink: MemorySink, request: DrawRequest) -> DrawReply
     )
 
 
-def _summarised(result: Result) -> CommitSample:
+def _summarised(result: Result) -> DrawnSample:
     unmet = (
         f"{each.grader}: {each.error or each.reason or 'failed'}" for each in result.grades if not each.passed
     )
     error = _shortened(result.error or next(unmet, None))
-    return CommitSample(result.case_id, result.outcome, result.replies, error, _shortened(result.output))
+    return DrawnSample(result.case_id, result.outcome, result.replies, error, _shortened(result.output))
 
 
 def _shortened(text: str | None) -> str | None:
@@ -71,7 +73,7 @@ def main(target: str, worktree: str, store: str) -> None:
         run = prepare(suite_at(target, Path(worktree)), Options(gating=UNGATED), Store(store), new_id())
     except (Exception, SystemExit) as error:
         return answer(DrawReply(error=f"it does not load: {describe_error(error)}"))
-    sink = MemorySink()  # Nothing is stored, so nothing of a bisect can be taken for a run of the suite.
+    sink = MemorySink()  # Nothing is stored, so nothing of a search can be taken for a run of the suite.
     with Sampler(run, sink) as sampler:
         answer(DrawReply())
         for line in requests:

@@ -1,0 +1,1 @@
+"""The steps of blame, which finds the edits that broke a run."""

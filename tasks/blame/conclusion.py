@@ -1,0 +1,121 @@
+"""Putting what blame found into words."""
+
+from dataclasses import dataclass, field
+
+from backslide.store.blame import Blame, BlameOutcome, Culprit, EditKind
+from backslide.tasks.blame.edits import Edit, Undone
+from backslide.tasks.blame.question import BlameQuestion
+from backslide.tasks.blame.search import Cause
+from backslide.tasks.search.samples import SampleSet
+from backslide.text.format import dollars, one_line, percent
+from backslide.text.keys import scrub_text
+from backslide.text.phrases import listed, plural
+
+OUTSIDE = "The cause is outside the change: the model, a service, a library or a setting of the environment."
+_MOST_CHARACTERS = 2000
+
+
+@dataclass
+class Progress:
+    """What a search has found so far. It stands even if the budget ends the search."""
+
+    causes: list[Cause] = field(default_factory=list)
+    rest: SampleSet | None = None  # one sample of each case, with all the causes undone
+    ends: tuple[SampleSet, SampleSet] | None = None  # with every edit undone, and with none
+    unconfirmed: bool = False
+
+    @property
+    def undone(self) -> Undone:
+        return frozenset().union(*(cause.edits | cause.partners for cause in self.causes))
+
+
+def name_culprits(blame: Blame, question: BlameQuestion, progress: Progress) -> None:
+    edits, sentences = question.diff.edits, []
+    category_of = {flip.case_id: flip.category for flip in question.suspects}
+    for cause in sorted(progress.causes, key=lambda cause: -len(cause.cases)):
+        guilty = [edits[number] for number in sorted(cause.edits | cause.partners)]
+        blame.culprits += [_culprit(edit, cause.cases) for edit in guilty]
+        places = listed(dict.fromkeys(map(str, guilty)))
+        what = listed(dict.fromkeys(f'"{category_of[case]}"' for case in cause.cases))
+        if len(guilty) == 1:
+            sentences.append(f"The edit at {places} broke {what}.")
+        elif cause.partners:
+            sentences.append(
+                f"The edits at {places} broke {what} together. Undoing any one of them is enough."
+            )
+        else:
+            sentences.append(f"The edits at {places} broke {what}. It takes undoing them all.")
+    blame.outcome, blame.message = BlameOutcome.FOUND, " ".join(sentences)
+    blame.p_value = max(cause.p for cause in progress.causes)
+    if progress.rest:
+        _describe_the_rest(blame, question, progress.rest)
+
+
+def name_no_culprit(blame: Blame, question: BlameQuestion, progress: Progress) -> None:
+    assert progress.ends
+    drops = {flip.case_id: flip.baseline_rate - flip.pass_rate for flip in question.suspects}
+    # Those that dropped less may only be flaky.
+    worst = [case for case, drop in drops.items() if drop >= 0.75 * max(drops.values())]
+    sampled = [case for case in worst if progress.ends[0].count(case)[1]]
+    (old_passes, old_samples), (passes, samples) = (side.count(*sampled) for side in progress.ends)
+    still_broken = 2 * sum(progress.ends[0].rate(case) < 0.5 for case in sampled) >= len(sampled) > 0
+    seen = (
+        f"The cases that dropped most pass {old_passes} of {plural(old_samples, 'sample')} without the edits, "
+        f"and {passes} of {samples} with them."
+    )
+    if progress.unconfirmed:
+        blame.message = (
+            f"{seen} But new samples confirmed no small set of edits. The drop may come from many."
+        )
+    elif still_broken and not question.lost:
+        blame.outcome = BlameOutcome.OUTSIDE
+        blame.message = f"Undoing all {plural(blame.edits, 'edit')} does not help. {seen} {OUTSIDE}"
+    elif still_broken:
+        blame.message = f"Undoing the edits that could be found does not help. {seen}"
+    else:
+        blame.message = f"{seen} That is too small a drop to follow. Check it with `backslide run --fresh`."
+
+
+def blame_text(blame: Blame) -> str:
+    lines = [blame.message]
+    for culprit in blame.culprits:
+        lines.append(f"  {one_line(culprit.file)}:{culprit.line}")
+        if culprit.old_text is not None:
+            lines.append(f"    - {one_line(culprit.old_text, 400)}")
+        lines.append(
+            f"    {'-' if culprit.change == EditKind.REMOVED else '+'} {one_line(culprit.text, 400)}"
+        )
+    lines += filter(None, [blame.rest, *blame.notes])
+    if blame.patch:
+        lines.append(f"To undo only that, run this in the repository's root: git apply {blame.patch}")
+    lines.append(
+        f"Tried {plural(blame.trials, 'combination')} of {plural(blame.edits, 'edit')}, with "
+        f"{plural(blame.samples, 'sample')}. Billed: {dollars(blame.billed_usd)}."
+    )
+    return "\n".join(lines)
+
+
+def _culprit(edit: Edit, cases: list[str]) -> Culprit:
+    old, new = (scrub_text(side).strip()[:_MOST_CHARACTERS] for side in (edit.old, edit.new))
+    text = old if edit.kind == EditKind.REMOVED else new
+    return Culprit(
+        edit.file, edit.line, text, old if edit.kind == EditKind.CHANGED else None, edit.kind, cases
+    )
+
+
+def _describe_the_rest(blame: Blame, question: BlameQuestion, rest: SampleSet) -> None:
+    blame.rest_passes, blame.rest_samples = rest.count(*question.scored)
+    names = dict.fromkeys(flip.category for flip in question.suspects)
+    rows = [row for row in question.summary.categories if row.category in names and row.paired_cases]
+    weight = sum(row.paired_cases or 0 for row in rows)
+    if not blame.rest_samples or not weight:
+        return
+    before = sum((row.baseline_rate or 0) * (row.paired_cases or 0) for row in rows) / weight
+    blocked = sum((row.paired_rate or 0) * (row.paired_cases or 0) for row in rows) / weight
+    where = listed(f'"{name}"' for name in names)
+    blame.rest = (
+        f"Without {'it' if len(blame.culprits) == 1 else 'them'}, the rest of the change passes "
+        f"{blame.rest_passes} of {plural(blame.rest_samples, 'case')} in {where} "
+        f"({percent(blame.rest_passes / blame.rest_samples)}), against {percent(before)} for the baseline "
+        f"and {percent(blocked)} for the blocked run."
+    )

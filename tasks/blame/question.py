@@ -1,0 +1,143 @@
+"""What blame is asked: which cases a blocked run lost, and which edits were made since its baseline."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from backslide.baseline.snapshot import Snapshot, files_of
+from backslide.cases.select import draw_order
+from backslide.errors import InputError
+from backslide.gate.decision import FindingStatus
+from backslide.options import Options
+from backslide.provenance.files import changed_files, file_hash
+from backslide.provenance.git import GitError, git, git_bytes, project_root
+from backslide.report import Report
+from backslide.store.files import Store
+from backslide.store.kept_files import is_hidden, kept_file
+from backslide.store.runs import StoredRun
+from backslide.store.views import Views
+from backslide.suite import Suite
+from backslide.summary import Flip, Summary
+from backslide.tasks.blame.edits import Diff
+from backslide.tasks.run import Run
+from backslide.tasks.search.blocked import latest_blocked
+from backslide.tasks.stage import prepare
+from backslide.text.json import digest
+from backslide.text.phrases import listed
+
+_MOST_SUSPECTS, _MOST_SCORED = 12, 30
+_COMMITS_SEARCHED = 50
+
+
+@dataclass
+class BlameQuestion:
+    today: Run  # It is never sampled.
+    blocked: StoredRun
+    root: Path
+    diff: Diff
+    used: list[str]  # the files that the application uses, from the root
+    lost: list[str]  # edited files whose accepted version cannot be found
+    suspects: list[Flip]  # the cases that got worse, worst first
+    scored: list[str]  # the cases on which the rest of the change is scored
+    summary: Summary
+    notes: list[str]
+
+
+def list_edits(suite: Suite, store: Store, run_id: str | None, budget: float | None) -> BlameQuestion:
+    """Find the blocked run, its broken cases and the edits. Raises InputError before any model call."""
+    blocked = latest_blocked(store, suite.name, run_id)
+    if blocked is None:
+        raise InputError(
+            f'No stored run of "{suite.name}" was blocked, so there is nothing to blame. '
+            "Make a run first with `backslide run`."
+        )
+    today = prepare(
+        suite, Options.of(budget=budget, baseline=blocked.options.gating.baseline), store, "blame"
+    )
+    if today.baseline is None:
+        raise InputError("The suite has no baseline, so there are no edits to undo. Accept a good run first.")
+    summary = Report(store, blocked.run_id).summary
+    suspects, scored = _cases(today, summary)
+    used = files_of(Views(store, [blocked.run_id]), blocked.run_id)
+    root = project_root(suite.home)
+    question = BlameQuestion(today, blocked, root, Diff(), [], [], suspects, scored, summary, [])
+    if since := changed_files(used, suite.home):
+        question.notes.append(
+            f"Edited again since run {blocked.run_id}, and taken as it is now: {listed(since)}."
+        )
+    _add_files(question, today.baseline, used)
+    return question
+
+
+def _cases(today: Run, summary: Summary) -> tuple[list[Flip], list[str]]:
+    visible = today.dataset.frame.filter(holdout=False)
+    known = set(visible["case_id"])
+    named = {finding.case_id for finding in summary.findings_with(FindingStatus.REGRESSED)}
+    worse = [flip for flip in summary.worse if flip.case_id in known]
+    worse = [it for it in worse if it.category in summary.blocked_categories or it.case_id in named] or worse
+    if not worse:
+        raise InputError(
+            f"Run {summary.run.run_id} was blocked, but no visible case passed less often than in its baseline. "
+            "Blame follows pass rates, and not scores, costs or the hold-out."
+        )
+    # Each category takes its turn, so that none is crowded out.
+    by_category = {
+        flip.category: [it for it in worse[:1000] if it.category == flip.category] for flip in worse[:1000]
+    }
+    turns = {flip.case_id: turn for flips in by_category.values() for turn, flip in enumerate(flips)}
+    suspects = sorted(worse[:1000], key=lambda flip: turns[flip.case_id])[:_MOST_SUSPECTS]
+    ids = visible.filter(visible["category"].is_in([flip.category for flip in suspects]))["case_id"]
+    return suspects, ids.gather(draw_order(ids, "blame").arg_sort()).head(_MOST_SCORED).to_list()
+
+
+def _add_files(question: BlameQuestion, baseline: Snapshot, used: dict[str, str]) -> None:
+    store, home, root = question.today.store, question.today.suite.home, question.root
+    accepted = dict(baseline.files)
+    if baseline.run_id in store.run_ids():  # The baseline's file lists only the nearest 200.
+        accepted = files_of(Views(store, [baseline.run_id]), baseline.run_id) | accepted
+    for name in sorted(accepted.keys() | used.keys()):
+        path, wanted = Path(os.path.normpath(home / name)), accepted.get(name)
+        edited = file_hash(path) != wanted
+        if is_hidden(name) or not path.is_relative_to(root):
+            question.lost += [name] * (edited and wanted is not None)
+            continue
+        question.used.append(file := path.relative_to(root).as_posix())
+        if not edited:
+            continue
+        new = path.read_bytes() if path.is_file() else None
+        old = _accepted_content(store, root, file, wanted) if wanted else None
+        if old is None:
+            # A file that the baseline's run did not open is new, unless its commit has it.
+            old = next(_versions(root, file, [baseline.git_commit] if baseline.git_commit else []), None)
+            question.lost += [file] * (wanted is not None)
+        if (old is not None or wanted is None) and _plain(old) != _plain(new):
+            question.diff.add(file, old, new)
+    if question.lost:
+        question.notes.append(
+            f"The accepted version of {listed(question.lost)} is neither in git nor in the store, so some "
+            "edits there cannot be undone. In CI, check out with fetch-depth: 0."
+        )
+
+
+def _accepted_content(store: Store, root: Path, file: str, wanted: str) -> bytes | None:
+    """Find the content with the baseline's hash: in the store, in git's index, or in the file's history."""
+    if (kept := kept_file(store, wanted)) is not None:
+        return kept
+    commits = [""]
+    with suppress(GitError):
+        commits += git(root, "rev-list", f"-{_COMMITS_SEARCHED}", "HEAD", "--", f":(literal){file}").split()
+        commits += git(root, "rev-list", f"-{_COMMITS_SEARCHED}", "--all", "--", f":(literal){file}").split()
+    versions = _versions(root, file, list(dict.fromkeys(commits)))
+    return next((content for content in versions if digest(_plain(content) or b"") == wanted), None)
+
+
+def _versions(root: Path, file: str, commits: list[str]) -> Iterator[bytes]:
+    for commit in commits:
+        with suppress(GitError):
+            yield git_bytes(root, "cat-file", "--filters", "--end-of-options", f"{commit}:{file}")
+
+
+def _plain(content: bytes | None) -> bytes | None:
+    return content and content.replace(b"\r\n", b"\n")

@@ -1,0 +1,86 @@
+"""Splitting a change into edits, undoing some, and finding a smallest set."""
+
+import random
+import subprocess
+
+import pytest
+
+from backslide.tasks.blame.edits import Diff
+from backslide.tasks.blame.minimise import smallest_set
+
+FIRST = "You answer the questions of the customers of a shop that sells shoes."
+
+
+def diff_of(old, new, file="prompt.txt"):
+    diff = Diff()
+    diff.add(file, *(side if side is None else side.encode() for side in (old, new)))
+    return diff
+
+
+def without(diff, *numbers):
+    [content] = diff.files(frozenset(numbers)).values()
+    return content.decode()
+
+
+def test_neighbouring_lines_are_separate_edits_paired_by_likeness():
+    diff = diff_of(
+        "Top\nBe very brief.\nUse plain English.\nGone\nEnd",
+        "Top\nNew\nBe very long.\nUse plain French.\nEnd",
+    )
+    assert [(edit.line, edit.kind, edit.new or edit.old) for edit in diff.edits] == [
+        (2, "added", "New\n"),
+        (3, "changed", "Be very long.\n"),
+        (4, "changed", "Use plain French.\n"),
+        (5, "removed", "Gone\n"),
+    ]
+    assert without(diff, 1, 3) == "Top\nNew\nBe very brief.\nUse plain French.\nGone\nEnd"
+
+
+@pytest.mark.parametrize(
+    ("file", "frame"),
+    [("p.txt", "{}\r\n"), ("p.py", 'PROMPT = "{}"\n'), ("p.json", '{{\n  "about": "{}",\n"n": 1}}\n')],
+)
+def test_a_long_line_goes_down_to_the_sentence(file, frame):
+    diff = diff_of(
+        frame.format(f"{FIRST} Be kind."), frame.format(f"{FIRST} Be very kind. Never refund. Say bye."), file
+    )
+    assert [edit.new for edit in diff.edits] == [" Be very kind.", " Never refund.", " Say bye."]
+    assert without(diff, 1) == frame.format(f"{FIRST} Be very kind. Say bye.")
+    assert without(diff, 1, 2) == frame.format(f"{FIRST} Be very kind.")
+
+
+def test_one_sentence_of_a_removed_line_comes_back_as_a_line():
+    diff = diff_of(f"A\n{FIRST} Refund within 30 days.\nB\n", "A\nB\n")
+    assert without(diff, 0) == f"A\n{FIRST}\nB\n"
+
+
+def test_a_combination_that_does_not_parse_is_known_without_running_it():
+    diff = diff_of("x = 1\n", "x = (\n    2)\n", "app.py")
+    assert [diff.syntax_error(frozenset(undone)) for undone in ([], [0], [0, 1])] == [
+        None,
+        "app.py does not parse",
+        None,
+    ]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_git_applies_the_patch_and_gets_that_version(seed, tmp_path):
+    draw = random.Random(seed)
+    lines = ["", "a", "b", "é\f", f"{FIRST} One. Two.", f"{FIRST} Two. Three!"]
+    newline = draw.choice(["\n", "\r\n"])
+    old, new = (newline.join(draw.choices(lines, k=6)) + draw.choice(["", newline]) for _ in "12")
+    old, new = draw.choice([(old, new), (old, new), (old, new), (None, new), (old, None)])
+    diff, path = diff_of(old, new, "my prompt.txt"), tmp_path / "my prompt.txt"
+    undone = frozenset(draw.sample(range(len(diff.edits)), draw.randint(1, len(diff.edits))))
+    if new is not None:
+        path.write_bytes(new.encode())
+    subprocess.run(["git", "apply", "--allow-empty"], input=diff.patch(undone), cwd=tmp_path, check=True)
+    assert (path.read_bytes() if path.exists() else None) == diff.files(undone)[path.name]
+
+
+@pytest.mark.parametrize("needed", [{0}, {15}, {6}, {3, 11}, {1, 2, 3}])
+def test_the_smallest_set_is_found_around_combinations_that_do_not_run(needed):
+    def test(edits):
+        return None if (4 in edits) != (13 in edits) else needed <= edits
+
+    assert smallest_set(range(16), test, range(16)) == needed
