@@ -71,7 +71,6 @@ runs:
         options+=(--markdown "$REPORTS/comment.md" --junit "$REPORTS/junit.xml")
         if [ -z "${PREFECT_API_URL:-}" ]; then options+=(--direct); fi
         if [ "$INCLUDE_TEXT" = true ]; then options+=(--include-text); fi
-        if [ "$BLAME" = true ] && [ "$COMMAND" = run ]; then options+=(--blame); fi
         # A pull request is checked out as a merge, whose first parent is the base branch.
         if [ "$GITHUB_EVENT_NAME" = pull_request ]; then options+=(--since 'HEAD^1'); fi
         if [ "$NO_SECRETS" = true ]; then
@@ -80,6 +79,7 @@ runs:
         fi
         offline=false
         if [[ " ${options[*]} " = *" --offline "* ]]; then offline=true; fi
+        if [ "$BLAME" = true ] && [ "$COMMAND" = run ] && [ "$offline" = false ]; then options+=(--blame); fi
         echo "offline=$offline" >> "$GITHUB_OUTPUT"
         # A secret that does not exist arrives empty. Clients need some key even where every call is replayed.
         for name in $(compgen -e | grep -E '_API_KEY$|^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY)$'); do

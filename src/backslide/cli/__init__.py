@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from backslide import __version__
 from backslide.errors import InputError
@@ -28,33 +28,51 @@ app = App(
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-# Each is the function of its name, in the module of its name.
+# Each command is the function of its name, in the module of its name.
 COMMANDS = {
-    "demo": "See the gate catch a prompt edit in a small support bot.",
-    "init": "Write a starter project that runs as it is.",
-    "run": "Run a suite and compare it with its baseline.",
-    "accept": "Make a run the baseline.",
-    "show": "Print a run, or one case's samples.",
-    "compare": "Compare two stored runs.",
-    "report": "Write a stored run as HTML, Markdown or JUnit.",
-    "history": "Write a page of a suite's runs over commits.",
-    "sql": "Query the store.",
-    "cases": "List, import, add, freeze and audit cases.",
-    "variants": "Compare several prompts or models.",
-    "power": "Say what more cases or samples would catch, and cost.",
-    "regrade": "Grade stored outputs with today's graders.",
-    "label": "Label outputs by hand, to check a judge against.",
-    "calibrate": "Measure a judge against labels.",
-    "answers": "Grade answers that people wrote, as a human baseline.",
-    "cache": "Inspect and prune the recorded model calls.",
-    "serve": "Run nightly, and when a provider's model changes.",
-    "nightly": "Make one nightly run now.",
-    "bisect": "Find the commit that broke a category or a case.",
-    "store": "Check, compact and prune the store.",
+    "Start": {
+        "demo": "See the gate catch a prompt edit in a small support bot.",
+        "init": "Write a starter project that runs as it is.",
+    },
+    "Check a change": {
+        "run": "Run a suite and compare it with its baseline.",
+        "accept": "Make a run the baseline.",
+        "variants": "Compare several prompts or models.",
+    },
+    "Find the cause": {
+        "blame": "Find the edited lines that broke a run.",
+        "bisect": "Find the commit that broke a category or a case.",
+    },
+    "Read results": {
+        "show": "Print a run, or one case's samples.",
+        "compare": "Compare two stored runs.",
+        "report": "Write a stored run as HTML, Markdown or JUnit.",
+        "history": "Write a page of a suite's runs over commits.",
+        "sql": "Query the store.",
+    },
+    "Improve the suite": {
+        "cases": "List, import, add, freeze and audit cases.",
+        "power": "Say what more cases or samples would catch, and cost.",
+        "regrade": "Grade stored outputs with today's graders.",
+        "label": "Label outputs by hand, to check a judge against.",
+        "calibrate": "Measure a judge against labels.",
+        "answers": "Grade answers that people wrote, as a human baseline.",
+    },
+    "Run unattended": {
+        "serve": "Run nightly, and when a provider's model changes.",
+        "nightly": "Make one nightly run now.",
+    },
+    "Look after the store": {
+        "cache": "Inspect and prune the recorded model calls.",
+        "store": "Check, compact and prune the store.",
+    },
 }
-for _position, (_name, _help) in enumerate(COMMANDS.items()):
-    _target = "app" if _name in ("cases", "store") else _name
-    app.command(f"backslide.cli.{_name}:{_target}", name=_name, help=_help, sort_key=_position)
+for _place, (_job, _commands) in enumerate(COMMANDS.items()):
+    _group = Group(_job, sort_key=_place)
+    for _position, (_name, _help) in enumerate(_commands.items()):
+        _target = f"backslide.cli.{_name}:{'app' if _name in ('cases', 'store') else _name}"
+        app.command(_target, name=_name, help=_help, group=_group, sort_key=_position)
+app["--help"].group = app["--version"].group = Group("Options", sort_key=len(COMMANDS))
 
 
 def invoke(arguments: Sequence[str]) -> int:

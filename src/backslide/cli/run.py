@@ -17,7 +17,9 @@ from backslide.cli.output import (
     present,
     say,
 )
+from backslide.errors import InputError
 from backslide.options import Host, Options
+from backslide.states import Verdict
 from backslide.suite import Suite
 
 if TYPE_CHECKING:
@@ -47,6 +49,7 @@ def run(
     estimate: Flag = False,
     resume: Flag = False,
     retry: Flag = False,
+    blame: Flag = False,
     outputs: ReportFiles = None,
     json: Json = False,
     store: StoreDir = None,
@@ -91,9 +94,15 @@ def run(
         Finish the last unfinished run.
     retry
         Draw again only the samples of the last run that ended in an error.
+    blame
+        If the run is blocked, find the edited lines that broke it.
     """
     from backslide.suite_file import load_to_run
 
+    if blame and offline:
+        raise InputError(
+            "--blame runs the application on other edits, which --offline forbids. Give one of them."
+        )
     if outputs:
         outputs.check()
     options = Options.of(
@@ -130,6 +139,12 @@ def run(
 
             stack.enter_context(server_loading(store_root(store)))
         report = run_with_progress(load_to_run(suite, options), options)
+        if blame and report.verdict == Verdict.REGRESSION:
+            from backslide.cli.blame import blame_after_run
+
+            left = options.spending.after(report.billed_usd).budget
+            blame_after_run(suite, report, budget=left, store=store, direct=direct)
+            report = type(report)(report.store, report.run_id)  # Read anew, with the answer.
     return present(report, json, outputs)
 
 

@@ -99,6 +99,7 @@ class LoopPool(Pool):
         self._rescue_at: float | None = None
         self._errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._idle: list[None] = []
+        self._last_async: object = None
         super().__init__(size, begin, tick)
 
     def wake(self) -> None:
@@ -179,7 +180,8 @@ class LoopPool(Pool):
             self.fail(error)
 
     async def _call(self, slot: Slot, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if inspect.iscoroutinefunction(function):
+        if function is self._last_async or inspect.iscoroutinefunction(function):
+            self._last_async = function  # Asking again for every sample would cost a twentieth of its time.
             try:
                 result = await function(*args, **kwargs)
             except BaseException as raised:
