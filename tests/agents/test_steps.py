@@ -183,6 +183,25 @@ def test_every_protocol_gives_the_same_steps(exchanges, traffic):
     assert [step.is_error for step in steps] == [False, False, False, True, False]
 
 
+def test_coheres_first_api(traffic):
+    tool = {"name": "weather", "parameters": OSLO}
+    history = [{"role": "USER", "message": "Oslo?"}, {"role": "CHATBOT", "tool_calls": [tool]}]
+    second = {
+        "message": "",
+        "chat_history": history,
+        "tool_results": [{"call": tool, "outputs": [{"sky": "rain"}]}],
+    }
+    calls = traffic(
+        ("chat", {"message": "Oslo?"}, {"text": "", "tool_calls": [tool], "finish_reason": "COMPLETE"}),
+        ("chat", second, {"text": "Wet.", "finish_reason": "COMPLETE"}),
+    )
+    assert brief(steps_of(calls)) == [
+        ("user", "Oslo?"),
+        ("weather", OSLO, '{"sky":"rain"}'),
+        ("assistant", "Wet."),
+    ]
+
+
 def test_a_history_held_by_the_provider_can_repeat_the_users_words(traffic):
     def exchange(number, **request):
         output = [{"type": "message", "content": [{"text": "Sure?"}]}]

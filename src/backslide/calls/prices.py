@@ -92,6 +92,7 @@ def _cost(
     if tokens.stated_usd is not None:
         return Cost(tokens.stated_usd)
     model, amounts = names[-1], _amounts(tokens)
+    rates: Rates | None
     if price := own_price(names, own):
         rates = _own_rates(price)
     else:
@@ -110,9 +111,7 @@ def _cost(
         what = f"{' and '.join(units)} on {model}" if rates and units else model
         return _unknown(f"the price of {what} is unknown", model, units)
     usd = sum(amount * (costs[column] or 0.0) for column, amount in amounts.items())
-    return Cost(
-        usd + (getattr(price, "other", {}).get(Unit.CALL, 0.0) if price and Unit.CALL not in amounts else 0.0)
-    )
+    return Cost(usd + (price.other.get(Unit.CALL, 0.0) if price and Unit.CALL not in amounts else 0.0))
 
 
 def _amounts(tokens: TokenCounts) -> dict[str, float]:
@@ -151,11 +150,11 @@ def _own_rates(price: Price) -> Rates:
     rates: Rates = {_INPUT: price.input / 1e6, _OUTPUT: price.output / 1e6}
     if price.cached_input is not None:
         rates[_READ] = price.cached_input / 1e6
-    if price.input == price.output == 0 and not getattr(price, "other", {}):
+    if price.input == price.output == 0 and not price.other:
         rates["free"] = 0.0
     return rates | {
         _COLUMNS.get(unit, unit): usd / 1e6 if unit.endswith("_token") else usd
-        for unit, usd in getattr(price, "other", {}).items()
+        for unit, usd in price.other.items()
     }
 
 

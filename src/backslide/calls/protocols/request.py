@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
-
 from backslide.calls.protocols.api import Endpoint
 from backslide.calls.protocols.openai_chat import SEARCHING_MODEL
 from backslide.calls.protocols.reply import Payload
@@ -29,6 +27,7 @@ _TURNS = (
     "inputs",
     "images",
     "query",
+    "tool_results",
 )
 _TOOLS = ("tools", "functions", "toolConfig", "tool_config")
 _HEADERS = (
@@ -91,7 +90,7 @@ class ModelRequest:
 
     def asking_for_usage(self) -> bytes:
         options = {**(self.body.get("stream_options") or {}), "include_usage": True}
-        return orjson.dumps({**self.body, "stream_options": options})
+        return to_json({**self.body, "stream_options": options})
 
 
 def read_request(endpoint: Endpoint, content: bytes, headers: Mapping[str, str]) -> ModelRequest | None:
@@ -156,7 +155,7 @@ def probe(endpoint: Endpoint, model: str, like: Payload) -> bytes:
     body = endpoint.api.probe(endpoint, model, like)
     if model and ("model" in like or not endpoint.model):
         body["model"] = model
-    return orjson.dumps(body)
+    return to_json(body)
 
 
 def _without_blobs(message: bytes) -> bytes:
@@ -195,6 +194,9 @@ def as_messages(prompt: Mapping[str, Any]) -> Iterator[Payload]:
         if name in _SYSTEM:
             if value:
                 yield {"role": "system", "content": _text(value)}
+            continue
+        if name == "tool_results":  # Cohere's first API
+            yield {"role": "tool", "content": None, name: value}
             continue
         for turn in value if isinstance(value, list) and value and not isinstance(value[0], int) else [value]:
             if not isinstance(turn, dict):

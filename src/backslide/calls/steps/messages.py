@@ -14,6 +14,7 @@ _SPEAKERS = {
 }
 #: Google's API takes only objects as results, so clients put any other value under one of these names.
 _WRAPPERS = ("result", "output", "return_value")
+_ARGUMENTS = ("arguments", "args", "input", "parameters")
 _NOT_SAID = ("thinking", "redacted_thinking", "reasoningContent", "cachePoint")
 
 
@@ -42,7 +43,10 @@ def read_message(sent: Any) -> Message:
 
 
 def _read(sent: Payload) -> Message:
-    role, content = sent["role"].lower(), sent.get("content") or sent.get("message") or ""
+    role = sent["role"].lower()
+    content: Any = sent.get("content") or sent.get("message") or ""
+    if results := sent.get("tool_results"):  # Cohere's first API
+        return Message(results=[_cohere_result(each) for each in results])
     if role in ("tool", "function") and not _has_results(content):
         name, flagged = sent.get("name") or sent.get("tool_name"), sent.get("status") == "error"
         return Message(results=[ToolResult(text_of(content), sent.get("tool_call_id"), name, flagged)])
@@ -56,7 +60,7 @@ def _read(sent: Payload) -> Message:
     message = Message(_SPEAKERS.get(role))
     for call in sent.get("tool_calls") or ([sent["function_call"]] if sent.get("function_call") else ()):
         function = call.get("function") or call.get("custom") or call
-        arguments = function.get("arguments", function.get("args", function.get("input")))
+        arguments = next((function[name] for name in _ARGUMENTS if name in function), None)
         message.tool_calls.append(ToolUse(function["name"], arguments or "", call.get("id")))
     said = (
         [part for part in content if not _add_part(message, part)] if isinstance(content, list) else content
@@ -65,6 +69,11 @@ def _read(sent: Payload) -> Message:
     if message.speaker is StepKind.USER and not message.text:
         message.speaker = None
     return message
+
+
+def _cohere_result(result: Payload) -> ToolResult:
+    outputs = result["outputs"]
+    return ToolResult(to_text(outputs[0] if len(outputs) == 1 else outputs), name=result["call"]["name"])
 
 
 def _has_results(content: Any) -> bool:

@@ -23,6 +23,7 @@ from backslide.text.json import from_json, to_json
 from backslide.text.thinking import without_thinking
 
 _USER, _ASSISTANT, _TOOL = StepKind.USER, StepKind.ASSISTANT, StepKind.TOOL
+_CONVERSATION = "conversation "  # starts the name of a conversation that the provider holds
 
 
 def steps_of(calls: Sequence[Call], turns: Sequence[Turn] = (), output: str | None = None) -> list[Step]:
@@ -140,8 +141,8 @@ class _Story:
         """Give waiting tool steps their results. Returns the place of a call that is thereby answered."""
         start, answered = _tail_start(prompt), None
         results = list(_paired_results(prompt))
-        latest = [(True, *each) for at, *each in results if at >= start]
-        older = [(False, *each) for at, *each in reversed(results) if at < start]
+        latest = [(True, result, asked) for at, result, asked in results if at >= start]
+        older = [(False, result, asked) for at, result, asked in reversed(results) if at < start]
         for is_latest, result, asked in latest + older:
             ranked = [(_fit(each, result, asked, is_latest), each.place, each) for each in self.waiting]
             fit, _, best = max(ranked, key=lambda each: each[:2])
@@ -166,9 +167,6 @@ class _Story:
             if place in self.threads and _serves(self.threads[place], tool)
         }
         return [each for each in self.found if each.step.kind is _TOOL or each.place not in inner]
-
-
-_CONVERSATION = "conversation "
 
 
 def _converses(call: Call) -> bool:
@@ -202,7 +200,7 @@ def _tail_start(prompt: list[Message]) -> int:
     return end
 
 
-def _paired_results(prompt: list[Message]) -> Iterator[tuple[int, Any, Any]]:
+def _paired_results(prompt: list[Message]) -> Iterator[tuple[int, ToolResult, ToolUse | None]]:
     """Each result in a prompt: its message's place, itself, and its tool call if the prompt still has that."""
     unanswered: list[ToolUse] = []
     for at, message in enumerate(prompt):
