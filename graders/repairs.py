@@ -39,6 +39,12 @@ def messages(call: Call) -> list[tuple[str, str]]:
     return [(message.get("role") or "user", as_words(message.get("content"))) for message in sent]
 
 
+def distinct_messages(calls: Sequence[Call]) -> list[tuple[str, str]]:
+    """The role and text of each message, once. An agent sends its whole history with every call."""
+    sent = dict.fromkeys(message for call in calls for message in call.messages or ())
+    return messages(Call(prompt=f"[{','.join(sent)}]"))
+
+
 def _is_retry(first: Call, second: Call) -> bool:
     if _tools(first) and _tools(first) != _tools(second):
         return False

@@ -15,7 +15,7 @@ from backslide.calibration.result import Calibration
 from backslide.calls.record import Call
 from backslide.case import Case
 from backslide.errors import InputError
-from backslide.grade import Grader, GraderErrorKind, PairwiseGrade, Sample
+from backslide.grade import Ending, Grader, GraderErrorKind, PairwiseGrade, Sample
 from backslide.graders.calling import wrap
 from backslide.graders.judging.attachments import UNSENDABLE, holds_file
 from backslide.report import Report
@@ -138,7 +138,11 @@ def _on_items(name: str, judge: Grader, items: dict[str, Item]) -> Grader:
         if (item := items.get(case.id)) is None:
             return None
         calls = [Call(prompt=item.prompt, reply="...")] if item.prompt else []
-        return call(item.case(), output, Sample(calls=calls, baseline_output=lambda: item.baseline))
+        ended = Ending.SCRIPT_DONE if item.conversation else None
+        seen = Sample(
+            calls=calls, baseline_output=lambda: item.baseline, steps=item.conversation, ended=ended
+        )
+        return call(item.case(), output, seen)
 
     def finish(result: Any) -> Any:
         """Against the baseline no sample fails, but a loss is still a verdict that people can dispute."""

@@ -199,6 +199,23 @@ def test_a_judge_is_calibrated_on_the_cases_attachments(provider, cli):
     assert "THE TERMS" in last_message(provider.calls[-1])
 
 
+def test_a_conversation_is_labelled_and_calibrated_whole(provider, cli):
+    Path("suite.py").write_text(
+        "from backslide import Case, Conversation, Suite, graders\n"
+        "task = Conversation(lambda message: f'good {message}')\n"
+        f"suite = Suite('s', [Case(inputs={{'turns': ['FIRST', 'last']}})], task, [{FAIR}])"
+    )
+    cli("run suite.py --direct")
+    cli("label suite.py --sheet sheet.csv")
+    [row] = fill_sheet(Path("sheet.csv"))
+    assert "Assistant: good FIRST" in row["conversation"]
+    cli("label suite.py --filled sheet.csv")
+    before = provider.calls[-1]
+    cli("calibrate suite.py --direct --fresh")
+    assert provider.calls[-1] is not before
+    assert provider.calls[-1] == before
+
+
 def test_peoples_answers_become_a_run(provider, cli):
     Path("people.csv").write_text("ID,Input,Answer\nc1,,good one\n,2,no idea\nc3,3,\n")
     people = cli("answers suite.py people.csv --direct --json")

@@ -13,6 +13,7 @@ from backslide.case import DEFAULT_CATEGORY, Case
 from backslide.cases.problems import Place, shown
 from backslide.cases.readers.files import read_file
 from backslide.cases.source import Source, plain_name
+from backslide.steps import Step
 from backslide.text.json import fingerprint, to_json, to_text
 from backslide.text.keys import scrub
 
@@ -46,6 +47,7 @@ class Item:
     output: Any = ""
     prompt: str | None = None
     baseline: str | None = None
+    conversation: list[Step] = field(default_factory=list)  # only of a `Conversation`
     attachments: dict[str, Any] = field(default_factory=dict)  # Inputs that are files. They are never saved.
 
     @property
@@ -130,9 +132,8 @@ def _item(row: dict[str, Any], cells: bool) -> Item:
     if (expected := row.get("expected", row.get("expected_output"))) is not None:
         expect["output"] = expected
     # As in a case file, other columns are metadata, where a judge's context may be.
-    others = {
-        key: value for key, value in row.items() if key not in Item.__slots__ and not _KNOWN.fullmatch(key)
-    }
+    own = {*Item.__slots__} - ({"attachments"} if "judges" in row else {"attachments", "conversation"})
+    others = {key: value for key, value in row.items() if key not in own and not _KNOWN.fullmatch(key)}
     said = {"someone": row.get("label"), **_object(row, "labels"), **_object(row, "label", whole=False)}
     judges, weight, output = row.get("judges") or [], float(row.get("weight", 1)), row.get("output", "")
     if not 0 < weight < float("inf"):
@@ -151,6 +152,7 @@ def _item(row: dict[str, Any], cells: bool) -> Item:
         output=output,
         prompt=row.get("prompt") if "judges" in row else None,
         baseline=row.get("baseline"),
+        conversation=[Step(**step) for step in row.get("conversation") or ()] if "judges" in row else [],
     )
 
 

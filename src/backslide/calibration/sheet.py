@@ -7,9 +7,21 @@ import orjson
 
 from backslide.calibration.labels import Item, open_table, rows_of, verdict
 from backslide.errors import InputError
+from backslide.graders.judging.transcript import transcript
 from backslide.text.json import to_text
 
-_COLUMNS = ("id", "label", "note", "question", "input", "reference", "baseline", "prompt", "output")
+_COLUMNS = (
+    "id",
+    "label",
+    "note",
+    "question",
+    "input",
+    "reference",
+    "baseline",
+    "prompt",
+    "conversation",
+    "output",
+)
 #: Excel's limit is 32,767 UTF-16 units, and a character takes up to two.
 _CELL_CHARACTERS = 16_000
 
@@ -26,6 +38,7 @@ def shown_parts(item: Item) -> dict[str, str]:
         "reference": "\n".join(to_text(part) for part in reference if part is not None),
         "baseline": item.baseline or "",
         "prompt": "\n".join(sent),
+        "conversation": transcript(item.conversation),
     }
     return {name: text for name, text in parts.items() if text} | {"output": to_text(item.output)}
 

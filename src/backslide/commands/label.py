@@ -10,7 +10,7 @@ import orjson
 from backslide.calibration.draw import Candidate, draw
 from backslide.calibration.labels import ENDING, Item, item_id, read_items, write_items
 from backslide.calls.record import Call
-from backslide.calls.steps.stored import read_calls
+from backslide.calls.steps.stored import read_calls, read_steps
 from backslide.errors import InputError
 from backslide.grade import Grader
 from backslide.graders.repairs import messages
@@ -28,14 +28,20 @@ _CANDIDATES = """
             group by case_id, sample, source
         )
         group by case_id, sample
+    ),
+    transcripts as (
+        select case_id, sample, list([text, name, arguments, result] order by step)::varchar as transcript
+        from steps semi join (from raw.results where ended is not null) using (case_id, sample)
+        where phase = 'first'
+        group by case_id, sample
     )
-    select case_id, category, md5(output) as content, min(sample) as sample,
+    select case_id, category, md5(coalesce(transcript, output)) as content, min(sample) as sample,
         arg_min(verdict, sample) as verdict
-    from samples join verdicts using (case_id, sample)
+    from samples join verdicts using (case_id, sample) left join transcripts using (case_id, sample)
     group by case_id, category, content
 """
 _DRAWN = """
-    select case_id, sample, inputs, expect, metadata, output, output_type, calls, texts, requests
+    select case_id, sample, inputs, expect, metadata, output, output_type, calls, texts, requests, steps, ended
     from raw.results join (select case_id, inputs, expect, metadata from raw.cases) using (case_id)
     where phase = 'first' and list_contains(?, case_id)
 """
@@ -124,6 +130,7 @@ def _item(
         expect=expect,
         metadata=metadata,
         output=output,
+        conversation=read_steps(row) if row["ended"] else [],
         prompt=last.prompt if saw_prompt else None,
         baseline=baseline if saw_baseline else None,
     )
