@@ -59,13 +59,13 @@ def readers_of(key: str, suites: Sequence[Grader]) -> list[Grader]:
     if found := [grader for grader in suites if _kind(grader) in kinds]:
         return found
     own = [grader for grader in suites if _kind(grader) is None]
-    if own and (not kinds or key == "output"):
-        return own + [_default(kinds[0])] * bool(kinds and not any(map(_names_expected, own)))
-    if not kinds:
+    if not (kinds or own):
         raise InputError(
             f'no grader reads "{key}" in expect.turns. They read: checks, {", ".join(_READERS)}.'
         )
-    return [_default(kinds[0])]
+    if key == "output" and (asking := [one for one in own if "expected" in Parameters.of(one).keywords]):
+        return asking
+    return [_default(kinds[0])] if kinds else own
 
 
 def on_turn(grader: Grader, turn: int) -> Grader:
@@ -107,10 +107,6 @@ def _kind(grader: Grader) -> str | None:
     if not isinstance(identity, tuple):
         return None
     return "" if identity[0] in ("contains", "regex") and identity[1] else identity[0]
-
-
-def _names_expected(grader: Grader) -> bool:
-    return "expected" in Parameters.of(grader).keywords
 
 
 @cache

@@ -8,9 +8,9 @@ import os
 from contextvars import ContextVar
 from pathlib import Path
 
-import litellm
 import stand_in
 
+os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or LiteLLM downloads its price list
 MODEL = {"model": os.environ["MODEL"]} if os.environ.get("MODEL") else stand_in.serve()
 
 # The seat of each booking. The suite gives each sample its own.
@@ -40,6 +40,8 @@ DECLARED = [declared("get_booking", "booking"), declared("update_seat", "booking
 
 def reply(messages: list[dict]) -> str:
     """Answer the user's last message, calling tools until the model has something to say."""
+    import litellm
+
     prompt = (Path(__file__).parent / "prompt.txt").read_text(encoding="utf-8")
     messages = [{"role": "system", "content": prompt}, *messages]
     for _ in range(8):

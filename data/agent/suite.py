@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import app
 
-from backslide import Conversation, Grade, Suite, graders
+from backslide import Conversation, Grade, Models, Price, Suite, graders
 
 
 @contextmanager
@@ -37,4 +37,6 @@ suite = Suite(
         seats_at_the_end,
     ],
     sandbox=sandbox,
+    # Both are for the stand-in: it is free, and no application is behind it.
+    models=Models(prices={"stand-in": Price(0, 0)}, endpoints=[user["api_base"]] if user else []),
 )

@@ -8,7 +8,7 @@ import pytest
 from openai import OpenAI
 from provider import KEY, Provider, Reply, last_message
 
-from backslide import Case, Conversation, InputError, Suite, Usage, graders
+from backslide import Case, Conversation, InputError, Models, Suite, Usage, graders
 
 TURNS = ["I want another seat.", "Booking XY12, seat 14C."]
 USER = {"goal": "Get seat 14C.", "knows": "The booking is XY12."}
@@ -16,9 +16,11 @@ USER = {"goal": "Get seat 14C.", "knows": "The booking is XY12."}
 
 @pytest.fixture
 def run(tmp_path):
-    def run(task, inputs, expect=None, checks=(), sandbox=None, **options):
+    def run(task, inputs, expect=None, checks=(), models=None, **options):
         case = Case("c", inputs=inputs, expect=expect or {})
-        suite = Suite("s", [case], task, list(checks) or [graders.contains()], samples=1, sandbox=sandbox)
+        suite = Suite(
+            "s", [case], task, list(checks) or [graders.contains()], samples=1, models=models or Models()
+        )
         return suite.run(direct=True, store=tmp_path, **options)
 
     return run
@@ -193,7 +195,7 @@ def test_a_simulated_user_is_heard_to_the_end_and_kept_apart(run, provider):
     expect = {"tools": [call], "turns": [{"tools": []}, {"tools": ["update_seat"]}], "contains": "Done"}
     judge = graders.judge("It asks first.", model="openai/judge", api_base=provider.url, api_key=KEY)
     checks = [graders.contains(), graders.tool_calls(), graders.no_tool_errors(), graders.max_turns(2), judge]
-    report = run(task, {"user": USER}, expect, checks)
+    report = run(task, {"user": USER}, expect, checks, Models(endpoints=[provider.url]))
     assert sample(report) == ("pass", "goal_met")
     assert told(report)[2:] == [
         ("user", "XY12, yes please."),
@@ -208,7 +210,12 @@ def test_a_simulated_user_is_heard_to_the_end_and_kept_apart(run, provider):
     assert not any(hidden in seen for hidden in ("SECRET", "update_seat", "status"))
 
     paid = len(provider.calls)
-    assert grades(run(task, {"user": USER}, expect, checks)) == grades(report)
+    again = run(task, {"user": USER}, expect, checks, Models(endpoints=[provider.url]))
+    assert (
+        again.views.rows("select role, not_kept from calls where role != 'version_check' and not replayed")
+        == []
+    )
+    assert grades(again) == grades(report)
     assert len(provider.calls) == paid
 
 
@@ -227,7 +234,7 @@ def test_a_conversation_survives_regrade(provider, project, cli):
         .replace("message.upper()", "1 / 0")
     )
     (project() / "suite.py").write_text(text)
-    checks = cli("regrade", "suite.py", "--direct", "--json").json["graders"]
+    checks = cli("regrade", "suite.py", "--direct", "--json").json["checks"]
     assert {one["grader"]: one["pass_rate"] for one in checks} == {"max_steps": 0, "turn_1.contains": 1}
 
 
@@ -248,6 +255,17 @@ def test_why_it_ended_decides_whose_fault_it_is(run, provider, function, reply, 
     assert (sample(report), len(told(report))) == (ended, 2 * turns)
 
 
+def test_another_user_model_is_not_blamed_on_the_application(run, provider):
+    provider.reply = lambda body: "###STOP###" if provider.served_model == "user-2026-01-01" else "More."
+    task, inputs = simulating(provider, lambda message: "Hm.", max_turns=2), {"turns": ["Hi"], "user": USER}
+    provider.served_model = "user-2026-01-01"
+    baseline = run(task, inputs)
+    provider.served_model = "user-2026-06-01"
+    report = run(task, inputs, baseline=baseline)
+    assert (sample(report), report.verdict) == (("fail", "max_turns"), "inconclusive")
+    assert "simulated user" in str(report.to_dict())
+
+
 def test_the_users_time_is_not_the_applications(run, provider):
     provider.reply = lambda body: time.sleep(0.5) or "###STOP###"
     report = run(simulating(provider, by_history), {"turns": ["Hi"], "user": USER})
@@ -257,7 +275,7 @@ def test_the_users_time_is_not_the_applications(run, provider):
 def test_the_agent_starter_runs_as_it_is_and_catches_its_edit(project, cli):
     cli("init", "--agent", "--bare")
     assert cli("run", "suite.py", "--direct", "--json").json["pass_rate"] == 1
-    cli("accept", "suite.py")
+    assert cli("accept", "suite.py", "--no-probes").code == 0
     prompt = project() / "prompt.txt"
     prompt.write_text(prompt.read_text().replace("Change a seat with update_seat.", ""))
     broken = cli("run", "suite.py", "--direct")
