@@ -142,8 +142,7 @@ def run(
         if blame and report.verdict == Verdict.REGRESSION:
             from backslide.cli.blame import blame_after_run
 
-            left = options.spending.after(report.billed_usd).budget
-            blame_after_run(suite, report, budget=left, store=store, direct=direct)
+            blame_after_run(suite, report, budget=budget, store=store, direct=direct)
             report = type(report)(report.store, report.run_id)  # Read anew, with the answer.
     return present(report, json, outputs)
 
