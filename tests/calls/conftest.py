@@ -20,6 +20,7 @@ def provider(monkeypatch):
         for name, value in provider.env.items():
             monkeypatch.setenv(name, value)
         monkeypatch.setattr(sending, "BACKOFF_S", 0.001)
+        monkeypatch.setattr(sending, "SPENT_PATIENCE_S", 1.0)
         yield provider
 
 

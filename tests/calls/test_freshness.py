@@ -8,6 +8,8 @@ from provider import Reply, last_message
 from backslide import Case, Suite, graders
 from backslide.calls.served import is_confirmed
 from backslide.commands.accept import accept
+from backslide.commands.estimate import estimate
+from backslide.options import Options
 
 
 @pytest.fixture(autouse=True)
@@ -107,7 +109,9 @@ def test_an_unchanged_model_costs_a_tenth_and_the_age_is_told(shop, provider):
 
 
 def test_the_checks_calls_are_billed_and_are_no_samples(shop, provider):
-    report = shop().run(direct=True)
+    suite = shop()
+    assert estimate(suite, Options()).live_calls == pytest.approx(1 + 6)
+    report = suite.run(direct=True)
     spend = {row["role"]: row for row in report.views.rows("from spend where run_id = ?", report.run_id)}
     assert (spend["task"]["calls"], spend["task"]["replayed_calls"]) == (60, 60)
     assert spend["version_check"]["calls"] == 6

@@ -164,6 +164,6 @@ def test_few_pages_are_kept_and_a_failed_compaction_is_told(project, hook, monke
     for name in ["mine", *(f"202001{day:02}-030000-abcdef" for day in range(1, 21))]:
         (folder / f"{name}.html").touch()
     night = nightly(Steps(), JOB)
-    kept = sorted(path.stem for path in folder.iterdir())
+    kept = sorted(path.stem for path in folder.glob("*.html"))
     assert (len(kept), kept[0], kept[-2:]) == (15, "20200108-030000-abcdef", [night.report.run_id, "mine"])
     assert "the bucket refused a delete" in hook.requests[0]["text"]

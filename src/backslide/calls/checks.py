@@ -43,7 +43,7 @@ class Checks:
             yield from self.waiter.claim(model)
             if model not in versions:
                 self.known.latency_s = max(self.known.latency_s, recorded.latency_ms / 1000)
-                fault = yield from self._ask(request.content)
+                fault = yield from self._ask(self._probe(), request.content)
                 if fault and fault.kind is not FaultKind.REJECTED:
                     self.meter.stop(
                         f"{self.origin} did not say which version of {request.model} it serves "
@@ -66,7 +66,7 @@ class Checks:
         yield from self.waiter.claim((self.sender.model, "control"))
         if known.control_at < rejected_at:  # One control serves all the rejections that came before it.
             known.control_at = perf_counter()
-            known.control_fault = yield from self._ask(known.accepted)
+            known.control_fault = yield from self._ask(self._probe(), known.accepted)
         control = known.control_fault
         self.waiter.release((self.sender.model, "control"))
         if control is None:
@@ -85,24 +85,36 @@ class Checks:
         `silent` says that no other call succeeded meanwhile. Failures may be due to a few odd cases, so a
         control decides.
         """
-        pace = self.sender.pace
+        pace, can_repeat = self.sender.pace, self.sender.endpoint.api.replays
+        if self.meter.stopped:
+            return
+        if fault.kind is FaultKind.THROTTLED:
+            if (yield from self._throttles_all(fault)):
+                self._stop_for(
+                    fault, "says that the quota is spent" if fault.sounds_spent else "keeps throttling"
+                )
+            return
         pace.given_up += 1
-        throttled = fault.kind is FaultKind.THROTTLED
         down = fault.kind is FaultKind.UNREACHABLE and silent
-        if not self.sender.endpoint.api.replays:  # It has no minimal request, and is too dear to repeat.
-            down = down or (silent and (throttled or pace.given_up >= GIVEN_UP_IN_A_ROW))
-        elif not (down or self.meter.stopped) and (throttled or pace.given_up == GIVEN_UP_IN_A_ROW):
-            pace.given_up = 0
-            failed = yield from self._ask(self.sender.request.content, attempts=1 if throttled else 3)
-            down = failed is not None and (throttled or failed.kind is not FaultKind.REJECTED)
-        if down and throttled:
-            self._stop_for(
-                fault, "says that the quota is spent" if fault.sounds_spent else "keeps throttling"
-            )
-        elif down:
+        if not down and pace.given_up == GIVEN_UP_IN_A_ROW:
+            pace.given_up, down = 0, True
+            if can_repeat:
+                failed = yield from self._ask(self._probe(), self.sender.request.content, attempts=3)
+                down = failed is not None and failed.kind is not FaultKind.REJECTED
+        if down:
             self.meter.stop(
                 f"{self.origin} is not answering ({fault.message}). Add --resume once it is back."
             )
+
+    def _throttles_all(self, fault: Fault) -> CallSteps[bool]:
+        """A minimal request can slip under a limit on tokens or credit, so the control is a real one if possible."""
+        known = self.known
+        known.throttled_out += 1
+        if not self._can_probe:
+            return fault.sounds_spent or known.throttled_out > 1
+        if not known.accepted and (fault.sounds_spent or known.throttled_out > 1):
+            return True
+        return (yield from self._ask(known.accepted or self._probe(), attempts=1)) is not None
 
     def streams_end_with_a_reason(self) -> bool:
         """Whether this server's streams have a finish reason, so that one without it was cut short.
@@ -144,13 +156,16 @@ class Checks:
             self.sender.charge(self._new_call(), reply, HttpResult(200, dict(response.headers)))
         return bool(reply.finish_reason)
 
-    def _ask(self, fallback: bytes | None, attempts: int = ATTEMPTS) -> CallSteps[Fault | None]:
-        """Send a minimal request and, if that is rejected, `fallback`. Returns the last one's fault."""
-        request, call = self.sender.request, self._new_call()
-        small = probe(request.endpoint, request.model, request.body) if self._can_probe else None
+    def _probe(self) -> bytes | None:
+        request = self.sender.request
+        return probe(request.endpoint, request.model, request.body) if self._can_probe else None
+
+    def _ask(self, *bodies: bytes | None, attempts: int = ATTEMPTS) -> CallSteps[Fault | None]:
+        """Send the first of the bodies and, while they are rejected, the next. Returns the last one's fault."""
+        call = self._new_call()
         timeout = CHECK_TIMEOUT_S + 3 * self.known.latency_s
         with self.waiter.waiting():
-            for content in filter(None, [small, fallback]):
+            for content in filter(None, bodies):
                 result, reply, fault = yield from self.sender.send(call, Send(content, timeout), attempts)
                 if fault is None or fault.kind is not FaultKind.REJECTED:
                     break

@@ -17,11 +17,13 @@ from backslide.calls.protocols.reply import ModelReply
 from backslide.calls.protocols.request import ModelRequest, describe, server_state
 from backslide.calls.record import Call, Role
 from backslide.calls.recordings import Recording
+from backslide.calls.rewriting import renamed
 from backslide.calls.scope import ENDED, OFFLINE, Scope, accepting
 from backslide.calls.sending import ATTEMPTS, Sender
+from backslide.calls.volatile import can_stand_for, quoted_in
 from backslide.calls.waiting import CallSteps, Refused, Send, Waiter
 from backslide.text import keys as secrets
-from backslide.text.json import fingerprint
+from backslide.text.json import fingerprint, from_json, to_json
 
 _OVERLAP_S = 0.02
 _STALL_S = 0.2
@@ -46,13 +48,13 @@ class Exchange:
             known[url] = serves_bare_model(self.endpoint, self.meter.models.endpoints)
         self.sender = Sender(self.waiter, request, trusted=bool(self.accept) or known[url])
         self.checks = Checks(self.sender)
-        self.name = _name(call)
+        self._take_names(probe=None)
         self.key = ""
         self.awaited = True  # the sample is waiting on the provider, not on its own code
         self.overlapped = False
         self.added_usage = False  # the reply has a usage event that the client did not ask for
         self.drain: Callable[[], Awaitable[None]] | None = None
-        self._occurrence: tuple[str, int] | None = None
+        self._occurrences: list[tuple[str, int]] = []
         self._admitted: list[str] = []
 
     def run(self) -> CallSteps[HttpResult]:
@@ -98,11 +100,26 @@ class Exchange:
         self.scope.faults.pop(self.name, None)
         self.request = self.sender.request = request
         call, described = self.call, describe(request, self.scope.texts)
-        call.prompt, call.prompt_hash = described.prompt, described.prompt_hash
+        call.messages, call.prompt_hash = described.messages, described.prompt_hash
+        call.tools_hash = described.tools_hash
         call.params, call.params_hash = described.params, described.params_hash
         call.probe, call.error = probe, None
+        self._take_names(probe)
+
+    def _take_names(self, probe: str | None) -> None:
+        """Name the request as it is, and with its volatile values masked. Its hashes are those of the latter."""
+        call = self.call
         # A probe is a draw of its own, even if the task already ran at the probe's temperature.
-        self.name = f"{_name(call)} probe" if probe else _name(call)
+        self._exact_name = _name(call) + " probe" * bool(probe)
+        masked, self._volatile = self.meter.volatile.mask(self.request)
+        if self._volatile:
+            same = describe(masked)
+            call.prompt_hash, call.tools_hash, call.params_hash = (
+                same.prompt_hash,
+                same.tools_hash,
+                same.params_hash,
+            )
+        self.name = _name(call) + " probe" * bool(probe)
 
     def end_stream(self, result: HttpResult, left_at: float | None) -> None:
         """Account for a finished stream. `left_at` is the client's last read, if it stopped before the end."""
@@ -158,21 +175,18 @@ class Exchange:
         paid for again.
         """
         scope, meter, call = self.scope, self.meter, self.call
-        token = object()
-        occurrence = next(n for n in count() if scope.occurrences.setdefault((self.name, n), token) is token)
-        self._occurrence = (self.name, occurrence)
-        self.key = fingerprint([self.name, call.input_hash]) + fingerprint(
-            [self.name, scope.sample, occurrence]
-        )
+        self.key = self._next_key(self.name)
+        exact_key = self._next_key(self._exact_name) if self._volatile else None
         yield from self.waiter.claim(self.key)
-        found = meter.replayable(self.key)
+        # A recording made before a value counted as volatile is under the exact request.
+        found = meter.replayable(self.key) or (meter.replayable(exact_key) if exact_key else [])
         if not found:
             return None
         version = yield from self.checks.served_version(found[-1])
         recording = next((r for r in found if r.version == version), None)
         if recording is None:
             return None
-        reply = self.endpoint.api.read_reply(recording.content)
+        content, reply = self._with_todays_values(recording)
         reply.fill(call)
         cut = "event-stream" in recording.content_type and self._cut_short(reply)
         if not reply.whole or cut or (self.accept and not self.accept(call)):
@@ -191,8 +205,27 @@ class Exchange:
         self.awaited = False
         # Lets calls that were started together overlap again, which is how latency tells them from a chain.
         yield min(_OVERLAP_S, recording.latency_ms / 1000) if recording.overlapped else 0.0
-        content = without_usage(recording.content) if self.request.hides_usage else recording.content
+        content = without_usage(content) if self.request.hides_usage else content
         return HttpResult(200, {"content-type": recording.content_type}, content)
+
+    def _next_key(self, name: str) -> str:
+        """The cache key of this sample's next request of that name."""
+        scope, token = self.scope, object()
+        occurrence = next(n for n in count() if scope.occurrences.setdefault((name, n), token) is token)
+        self._occurrences.append((name, occurrence))
+        return fingerprint([name, self.call.input_hash]) + fingerprint([name, scope.sample, occurrence])
+
+    def _with_todays_values(self, recording: Recording) -> tuple[bytes, ModelReply]:
+        """The recorded reply, quoting this request's volatile values. Not `whole` if they cannot be put in."""
+        api, quoted = self.endpoint.api, from_json(recording.quoted or b"{}")
+        names = {old: new for n, old in quoted.items() if (new := self._volatile[int(n)]) != old}
+        if not names:
+            return recording.content, api.read_reply(recording.content)
+        content = renamed(recording.content, names)
+        reply = api.read_reply(content)
+        if not can_stand_for(_said(reply), names):
+            reply.whole = False
+        return content, reply
 
     def _draw(self) -> CallSteps[HttpResult]:
         """Send the request, once the budget admits it."""
@@ -260,9 +293,7 @@ class Exchange:
 
     def _cut_short(self, reply: ModelReply) -> bool:
         """Whether a stream reached `[DONE]` with no finish reason, from a server that usually sends one."""
-        if (
-            not self.endpoint.api.usage_on_request or not self.sender.trusted
-        ):  # Only OpenAI's form has `[DONE]`.
+        if not (self.endpoint.api.usage_on_request and self.sender.trusted):  # OpenAI's form only
             return False
         if reply.finish_reason:
             self.sender.known.streams_finish = True
@@ -279,7 +310,7 @@ class Exchange:
         if call.not_kept or not meter.records:
             return
         # A stream may split a key between two events.
-        said = result.content + "\n".join(["", "".join(reply.text), call.tool_calls or ""]).encode()
+        said = result.content + f"\n{_said(reply)}".encode(errors="replace")
         if not reply.whole:
             call.not_kept = "the reply was not whole"
         elif self.accept and not self.accept(call):
@@ -306,6 +337,7 @@ class Exchange:
                 self.overlapped,
                 result.headers.get("content-type", "application/json"),
                 result.content,
+                to_json(quoted_in(said.decode(errors="replace"), self._volatile)) if self._volatile else b"",
             )
             if not meter.recordings.add(recording):
                 call.not_kept = "the cache could not be written"
@@ -317,9 +349,8 @@ class Exchange:
 
     def _uncount(self) -> None:
         """Stop counting a call with no usable reply, so that its retry is recorded under the same key."""
-        if self._occurrence:
-            self.scope.occurrences.pop(self._occurrence, None)
-            self._occurrence = None
+        while self._occurrences:
+            self.scope.occurrences.pop(self._occurrences.pop(), None)
 
     def _release(self) -> None:
         self.waiter.release()
@@ -338,6 +369,14 @@ class Exchange:
             self.scope.spans.append(
                 Span(self.began, perf_counter(), (self.call.latency_ms or 0) / 1000, self.strand)
             )
+
+
+def _said(reply: ModelReply) -> str:
+    """A reply's text and its tools' arguments, with a stream's pieces joined."""
+    arguments = (tool.arguments for tool in reply.tool_calls.values())
+    return "\n".join(
+        ["".join(reply.text), *(it if isinstance(it, str) else to_json(it).decode() for it in arguments)]
+    )
 
 
 def _name(call: Call) -> str:

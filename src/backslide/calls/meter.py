@@ -20,6 +20,7 @@ from backslide.text.keys import scrub
 if TYPE_CHECKING:
     from backslide.calls.faults import Fault
     from backslide.calls.recordings import Recording, Recordings
+    from backslide.calls.volatile import VolatileValues
 
 _MAX_NOTES = 20
 _WHOLE_TASK = "whole task"  # stands for the model in the recording of a task's whole output
@@ -33,6 +34,7 @@ class ModelFacts:
     latency_s: float = 0.0
     control_at: float = 0.0  # when the last control was sent
     control_fault: Fault | None = None
+    throttled_out: int = 0  # calls that were given up under a throttle
     streams_finish: bool | None = None  # whether its streams end with a finish reason
     digest: str | None = None  # Ollama's; empty if there is none
 
@@ -41,7 +43,8 @@ class Meter:
     """One run's model calls. Enter `intercept(meter)` for the run, and give each sample a `Scope`.
 
     `fresh` replays only what this `run_id` recorded. `offline` sends nothing, and trusts the versions last
-    seen. Unless given, the budget has no cap, and the recordings are those in the `cache` folder.
+    seen. Unless given, the budget has no cap, and the recordings are those in the `cache` folder. The path of
+    the `checkout` may differ between a request and its recording.
     """
 
     #: Set when an HTTP library cannot be patched, so that its calls would go unseen. It stops every run.
@@ -58,6 +61,7 @@ class Meter:
         budget: Budget | None = None,
         recordings: Recordings | None = None,
         paces: Paces | None = None,
+        checkout: Path | None = None,
     ) -> None:
         self.cache, self.models, self.fresh, self.offline = cache, models, fresh, offline
         self.run_id = run_id or os.urandom(8).hex()
@@ -65,6 +69,7 @@ class Meter:
         self.paces = paces or Paces(models)
         if recordings:
             self.recordings = recordings
+        self.checkout = checkout
         self.garbage = Garbage()
         self.notes: list[str] = []
         self.closed = self.rehearsal = self.sealed = False
@@ -85,6 +90,12 @@ class Meter:
         from backslide.calls.recordings import Recordings
 
         return Recordings(self.cache, self.note)
+
+    @cached_property
+    def volatile(self) -> VolatileValues:
+        from backslide.calls.volatile import VolatileValues
+
+        return VolatileValues(self.models.volatile_patterns(), self.checkout)
 
     @property
     def stopped(self) -> str | None:

@@ -22,7 +22,7 @@ class Pace:
         self._lock = threading.Lock()
         self.successes = 0
         self.given_up = 0  # calls, since the last success
-        self.answered_at = 0.0
+        self.answered_at = 0.0  # a call of the application's, not a check
 
     def take(self, size: int) -> tuple[float, float]:
         """Seconds to wait before asking again, or 0 and the tokens reserved for a request of `size` bytes."""
@@ -40,7 +40,6 @@ class Pace:
         """Speed up again, and replace the `reserved` guess with the tokens really used."""
         with self._lock:
             self.successes += 1
-            self.answered_at = perf_counter()
             self.given_up = 0
             self._gap = self._gap * 0.7 if self._gap > 0.001 else 0.0
             if input_tokens is not None and output_tokens is not None:

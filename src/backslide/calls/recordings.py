@@ -46,6 +46,7 @@ class Recording(NamedTuple):
     overlapped: bool  # with another call of its sample
     content_type: str
     content: bytes
+    quoted: bytes = b""  # JSON: the volatile values of the request that the reply quotes, by their numbers
 
 
 class ModelVersion(NamedTuple):
@@ -88,7 +89,9 @@ class Recordings:
         found = []
         for *fields, packed in self._run("select * from recordings where key = ?", (key,)) or ():
             with contextlib.suppress(zlib.error, TypeError):
-                found.append(Recording._make([*fields, zlib.decompress(packed)]))
+                content = (unpacker := zlib.decompressobj()).decompress(packed)
+                if unpacker.eof:
+                    found.append(Recording._make([*fields, content, unpacker.unused_data]))
         return found
 
     def of_cases(self, input_hashes: Iterable[str]) -> list[Recording]:
@@ -113,7 +116,8 @@ class Recordings:
         return written or self._listener is not None
 
     def _insert(self, recording: Recording) -> bool:
-        row = (*recording[:-1], zlib.compress(recording.content, 1))
+        # `quoted` follows the compressed content in its column, so the table is the same in every release.
+        row = (*recording[:-2], zlib.compress(recording.content, 1) + recording.quoted)
         return (
             self._run(f"insert or replace into recordings values ({'?,' * 13}?)", row, write=True) is not None
         )

@@ -105,6 +105,8 @@ class Sender:
         call.cost_usd, call.unpriced = self.cost(reply)
         call.billed_usd = call.cost_usd
         own = call is self.waiter.call
+        if own:
+            self.pace.answered_at = perf_counter()
         typical = own and (reply.whole or bool(request.body.get("background")))
         self.meter.budget.charge(request.model, call.cost_usd, typical=typical, why=call.unpriced)
         self.pace.succeeded(self._reserved, call.input_tokens, call.output_tokens)

@@ -1,7 +1,10 @@
 """What a suite says about its models."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+from backslide.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +47,26 @@ class Models:
     #: Hosts, `host:port`s or programs that spend nothing on models, so --offline and --budget allow them.
     free: Sequence[str] = ()
     gateway: bool = True  # False leaves the environment of the programs that a sample starts alone.
+    #: Patterns for values that are new in each run and do not bear on the answer, such as references and times.
+    volatile: Sequence[str | re.Pattern[str]] = ()
+
+    def __post_init__(self) -> None:
+        self.volatile_patterns()
+
+    def volatile_patterns(self) -> list[re.Pattern[str]]:
+        given = [self.volatile] if isinstance(self.volatile, str | re.Pattern) else self.volatile
+        patterns = []
+        for pattern in given:
+            try:
+                patterns.append(compiled := re.compile(pattern))
+                matches_nothing = compiled.fullmatch("")
+            except (re.error, TypeError) as error:
+                raise InputError(
+                    f"Models(volatile=...): {pattern!r} is not a regular expression ({error})."
+                ) from None
+            if matches_nothing:
+                raise InputError(
+                    f"Models(volatile=...): {pattern!r} matches an empty text, so it could hide any edit. "
+                    r'Describe the value itself, as in r"BK-\d{6}".'
+                )
+        return patterns

@@ -41,8 +41,8 @@ def cache(
 
 
 def _show(found: "CacheInspection", pruned: int | None) -> None:
-    from backslide.commands.inspect_cache import VaryingRequests
     from backslide.reports.tabular import table_text
+    from backslide.tasks.varying import VaryingRequests
 
     if pruned is not None:
         say(f"Removed {pruned:,} recordings.")
@@ -60,3 +60,5 @@ def _show(found: "CacheInspection", pruned: int | None) -> None:
         say(f"  {miss.suite}, {miss.model or 'the task'}, {amount}: {miss.reason}.")
         for text in miss.varies if isinstance(miss, VaryingRequests) else ():
             say(f"    {text}")
+        if isinstance(miss, VaryingRequests) and miss.setting:
+            say(f"    If that does not bear on the answer, give the suite {miss.setting}.")

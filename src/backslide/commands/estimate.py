@@ -14,6 +14,7 @@ import orjson
 from backslide.calls.prices import cost_of
 from backslide.calls.protocols.endpoints import endpoint_of
 from backslide.calls.record import Call, TokenCounts
+from backslide.calls.served import is_confirmed
 from backslide.case import Case
 from backslide.options import Host, Mode, Options
 from backslide.states import Outcome
@@ -26,6 +27,7 @@ from backslide.tasks.run import Run
 from backslide.tasks.sample.result import Result
 from backslide.tasks.sample.sampler import Sampler, meter_for, sample_shard
 from backslide.tasks.sample.sinks import MemorySink
+from backslide.tasks.spot_check import FEWEST, SHARE
 from backslide.tasks.stage import prepare
 from backslide.text.format import dollars
 
@@ -150,6 +152,7 @@ class _Estimator:
         task_steps = self.history.get((None, ""))
         self.meter.rehearse(sealed=not task_steps or any(step.endpoint is None for step in task_steps))
         self.result = Estimate()
+        self._unconfirmed: list[float | None] = []  # the costs of the replays that a spot check samples
         self._replayed_models: set[tuple[str, str | None]] = set()
 
     def add_sample(self, case: Case, sample: Result) -> None:
@@ -164,6 +167,12 @@ class _Estimator:
         for endpoint, model in self._replayed_models:
             self.result.live_calls += 1
             self.result.add("version_check", self._price(_CHECK, endpoint, model))
+        if self._unconfirmed and not self.run.options.spending.offline:
+            share = min(1.0, max(SHARE, FEWEST / self.result.samples))
+            self.result.live_calls += share * len(self._unconfirmed)
+            for cost in self._unconfirmed:
+                self.result.add("version_check", cost and cost * share)
+            self.result.note("A model does not confirm its version, so a spot check is included.")
         if self._replayed_models:
             self.result.note("Replays assume that each model still serves the version last seen.")
         if self.run.baseline and self.run.gate.second_look:
@@ -184,6 +193,11 @@ class _Estimator:
         self.result.replayed_calls += len(replayed)
         if self.suite.task_version is None or caller:
             self._replayed_models |= {(call.endpoint, call.model) for call in replayed if call.endpoint}
+            self._unconfirmed += [
+                call.cost_usd
+                for call in replayed
+                if not is_confirmed(call.model or "", call.served_model or "")
+            ]
         if not refused and not cut_short:
             return True
         role = "judge" if caller else "task"
