@@ -21,6 +21,7 @@ from backslide.tasks.run import Run
 from backslide.tasks.sample.sampler import Sampler, sample_shard
 from backslide.tasks.sample.sinks import StoreSink
 from backslide.tasks.stage import stage
+from backslide.tasks.varying import note_varying
 
 if TYPE_CHECKING:
     from backslide.tasks.distributed.coordinator import Workers
@@ -65,6 +66,7 @@ def evaluate_with(
             if last:
                 last(steps, run, sampler)
             steps.call(publish_results, sampler)
+            note_varying(run, sampler)
             snapshot = steps.call(summarize, run, retries=1)
             if judges_changed(run, snapshot) and not sampler.stopped:
                 run.baseline = _regraded_baseline(steps, run, sampler, host)

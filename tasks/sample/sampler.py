@@ -16,6 +16,7 @@ from backslide.gate.evidence import Evidence
 from backslide.graders.calling import is_async
 from backslide.options import Host
 from backslide.pool.processes import guarded
+from backslide.provenance.git import project_root
 from backslide.states import Outcome, Phase
 from backslide.tasks.run import Run
 from backslide.tasks.sample.attempt import Attempt, Workbench
@@ -85,6 +86,7 @@ def meter_for(
         paces=paces,
         budget=budget or Budget(spending.budget, spending.max_calls, start=Spend(run.spent_usd)),
         run_id=run.run_id,
+        checkout=project_root(run.suite.home),
     )
 
 
