@@ -44,6 +44,7 @@ COMMANDS = {
         "bisect": "Find the commit that broke a category or a case.",
     },
     "Read results": {
+        "view": "Read, annotate and accept runs in the browser.",
         "show": "Print a run, or one case's samples.",
         "compare": "Compare two stored runs.",
         "report": "Write a stored run as HTML, Markdown or JUnit.",

@@ -37,9 +37,9 @@ def keep_stdout_for_json() -> None:
     os.dup2(2, 1)
 
 
-def emit(value: Any) -> None:
+def emit(value: Any, *, indent: bool = True) -> None:
     """Print JSON."""
-    text = orjson.dumps(orjson.loads(to_json(value)), option=orjson.OPT_INDENT_2).decode()
+    text = orjson.dumps(orjson.loads(to_json(value)), option=orjson.OPT_INDENT_2 if indent else 0).decode()
     # To a CI runner, "##[" starts a command anywhere in a line of the log.
     print(text.replace("##[", "#\\u0023["), file=_json_stream or sys.stdout, flush=True)
 

@@ -96,13 +96,13 @@ def refresh_export(store: Store) -> None:
 
 def describe(views: Views, run_id: str) -> StoredRun:
     """Read one run's record."""
-    for run in _described(views):
+    for run in describe_all(views):
         if run.run_id == run_id:
             return run
     raise InputError(f"Run {run_id} was stopped before it began, and holds nothing. Name another run.")
 
 
-def _described(views: Views) -> list[StoredRun]:
+def describe_all(views: Views) -> list[StoredRun]:
     runs = views.rows(_RUN)
     for run in runs:
         run |= {name: orjson.loads(run[name]) for name in ("graders", "gate")}
@@ -118,7 +118,7 @@ def newest_first(store: Store, suite: str | None = None) -> Iterator[StoredRun]:
         # Ids sort by the second only, so runs of one second stay in one batch.
         second = waiting[-min(count, len(waiting))].rpartition("-")[0]
         batch = [run_id for run_id in waiting if run_id >= second]
-        for run in _described(Views(store, batch)):
+        for run in describe_all(Views(store, batch)):
             if suite in (None, run.suite) and not run.internal:
                 yield run
         waiting, count = waiting[: -len(batch)], count * 4
