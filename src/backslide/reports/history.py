@@ -187,7 +187,7 @@ def _model_changes(runs: list[PastRun]) -> list[tuple[PastRun, str, str]]:
     """Each run and role whose model changed, with the model that it had before."""
     return [
         (run, role, before.served(role))
-        for role in ("task", "judge")
+        for role in ("task", "judge", "user")
         for before, run in pairwise(run for run in runs if run.served(role))
         if before.served(role) != run.served(role)
     ]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_PHASES = {"first": "Sampling", "second_look": "Second look"}
+_PHASES = {"first": "Sampling", "second_look": "Second look", "probe": "Probing"}
 _LOG_EVERY_S = 10
 
 

@@ -18,7 +18,7 @@ DASHBOARD = {
     "adversarial_pass_rate": "adversarial passed",
     "escalation_rate": "escalated",
 }
-_ROLES = {"task": "Task", "judge": "Judges", "version_check": "Version checks"}
+_ROLES = {"task": "Task", "judge": "Judges", "user": "Simulated user", "version_check": "Version checks"}
 
 
 def interval(row: PassRate) -> str:
