@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,20 +36,36 @@ _ELSEWHERE = "Name a .jsonl file with --to, and add it to the suite's cases."
 CaseRecord = dict[str, Any]
 
 
-def append_cases(
+def append_cases(path: Path, cases: Sequence[Case], **options: Any) -> list[Case]:
+    """Append cases to a file, making it if needed, and return them as they read back. See `rewrite`."""
+    if path.suffix.lower() not in WRITABLE:
+        raise InputError(f"{path.name} cannot be added to without writing it anew. {_ELSEWHERE}")
+
+    def reads_back(before: Dataset | None, after: Dataset) -> bool:
+        count = len(before) if before else 0
+        kept = before is None or _same_cases(before, after)
+        return kept and len(after) - count == len(cases) and _read_back(cases, after, count)
+
+    after = rewrite(path, partial(_extended, cases=cases), reads_back, _ELSEWHERE, **options)[2]
+    return after.cases(range(len(after) - len(cases), len(after)))
+
+
+def rewrite(
     path: Path,
-    cases: Sequence[Case],
+    change: Callable[[str, Source, Layout], str],
+    reads_back: Callable[[Dataset | None, Dataset], bool],
+    otherwise: str,
     *,
     task: Callable | None = None,
     columns: Mapping[str, str] | None = None,
     types: Mapping[str, Any] | None = None,
     dry_run: bool = False,
-) -> list[Case]:
-    """Append cases to a file, making it if needed, and return them as they read back from it."""
+) -> tuple[str, str, Dataset]:
+    """Change a case file's text, if `reads_back` accepts its cases before and after. Else advise `otherwise`.
+
+    Returns the old text, the new text and its cases.
+    """
     path = path.resolve()
-    suffix = path.suffix.lower()
-    if suffix not in WRITABLE:
-        raise InputError(f"{path.name} cannot be added to without writing it anew. {_ELSEWHERE}")
     if not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"{path} cannot be written. Check that its folder exists, and its permissions.")
     layout = Layout(Signature(task), columns or {}, types or {})
@@ -61,22 +78,19 @@ def append_cases(
         before = load(path) if content else None
         encoding = encoding_of(path) if content else "utf-8"
         source = Source(path.name, path, Problems(), layout.role, layout.wants_text)
-        text = _extended(content.decode(encoding), source, layout, cases)
+        text = change(old_text := content.decode(encoding), source, layout)
         # The draft is beside the file, where its attachments are, and hidden from a folder's listing.
         trial = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
         try:
             trial.write_bytes(text.encode(encoding))
             after = load(trial)
         except InputError as error:
-            raise InputError(f"{str(error).replace(trial.name, path.name)}\nNothing was added.") from None
+            raise InputError(f"{str(error).replace(trial.name, path.name)}\nNothing was changed.") from None
         finally:
             trial.unlink(missing_ok=True)
-        count = len(before) if before else 0
-        added = after.cases(range(count, len(after)))
-        kept = before is None or _same_cases(before, after)
-        if not kept or len(added) != len(cases) or not _read_back(cases, after, count):
+        if not reads_back(before, after):
             raise InputError(
-                f"{path.name} would not read back the same, so it was left as it is. {_ELSEWHERE}"
+                f"{path.name} would not read back the same, so it was left as it is. {otherwise}"
             )
         if not dry_run:
             with replacing(path) as draft:
@@ -84,8 +98,19 @@ def append_cases(
                 if path.exists():
                     shutil.copymode(path, draft)
                     if path.read_bytes() != content:
-                        raise InputError(f"{path.name} was edited meanwhile. Nothing was added: try again.")
-    return added
+                        raise InputError(f"{path.name} was edited meanwhile. Nothing was changed: try again.")
+    return old_text, text, after
+
+
+def newline_of(text: str) -> str:
+    return match[0] if (match := re.search(r"\r\n?|\n", text)) else "\n"
+
+
+def list_start(text: str) -> re.Match[str] | None:
+    """Find the bracket that opens a JSON document's list of cases."""
+    return re.match(r"\s*\[", text) or re.search(
+        rf'"(?:{"|".join(LIST_KEYS)})"\s*:\s*\[', text, re.IGNORECASE
+    )
 
 
 def _same_cases(before: Dataset, after: Dataset) -> bool:
@@ -105,17 +130,17 @@ def _read_back(cases: Sequence[Case], after: Dataset, start: int) -> bool:
 
 
 def _extended(text: str, source: Source, layout: Layout, cases: Sequence[Case]) -> str:
-    newline = match[0] if (match := re.search(r"\r\n?|\n", text)) else "\n"
+    newline = newline_of(text)
     suffix = source.path.suffix.lower()
     ended = text if not text or text.endswith(("\n", "\r")) else text + newline
     if suffix in (".csv", ".tsv"):
         dialect = (text and find_dialect(source)) or Dialect("\t" if suffix == ".tsv" else ",", False, -1, [])
-        records = [_record(case, layout, dialect.header, cells=True) for case in cases]
-        return _with_rows(ended, dialect, records, newline)
+        records = [as_record(case, layout, dialect.header, cells=True) for case in cases]
+        return with_rows(ended, dialect, records, newline)
     last: CaseRecord = {}
     for _, last in read_file(source) if text else ():  # noqa: B007
         pass
-    records = [_record(case, layout, list(last), cells=False) for case in cases]
+    records = [as_record(case, layout, list(last), cells=False) for case in cases]
     if suffix in (".yaml", ".yml"):
         from backslide.cases.readers.yaml import with_items
 
@@ -126,7 +151,7 @@ def _extended(text: str, source: Source, layout: Layout, cases: Sequence[Case]) 
     return ended + "".join(line + newline for line in lines)
 
 
-def _record(case: Case, layout: Layout, existing: list[str], cells: bool) -> CaseRecord:
+def as_record(case: Case, layout: Layout, existing: list[str], cells: bool) -> CaseRecord:
     """The case under the column names that the file already uses."""
     homes = {
         (target.section, target.name): name for name, target in layout.plan(tuple(filter(None, existing)))
@@ -158,7 +183,7 @@ def _fits_a_cell(layout: Layout, section: int, name: str, value: Any) -> bool:
     return (section, name) in layout.kinds or (section == METADATA and value is True)
 
 
-def _with_rows(text: str, dialect: Dialect, records: list[CaseRecord], newline: str) -> str:
+def with_rows(text: str, dialect: Dialect, records: list[CaseRecord], newline: str) -> str:
     """Columns that the file lacks are added at the end of its header, and are empty in its rows."""
 
     def line(cells: Sequence[str]) -> str:
@@ -190,9 +215,7 @@ def _with_rows(text: str, dialect: Dialect, records: list[CaseRecord], newline: 
 
 
 def _with_elements(text: str, elements: list[str], newline: str) -> str:
-    start = re.match(r"\s*\[", text) or re.search(
-        rf'"(?:{"|".join(LIST_KEYS)})"\s*:\s*\[', text, re.IGNORECASE
-    )
+    start = list_start(text)
     if not start:
         raise InputError(f"The file holds no list of cases. {_ELSEWHERE}")
     items, end = json.JSONDecoder().raw_decode(text, start.end() - 1)
