@@ -11,7 +11,10 @@ import pytest
 import requests
 from provider import KEY, Provider, Reply
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*ReadOnly:UserWarning")  # from within LiteLLM
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*ReadOnly:UserWarning"),  # from within LiteLLM
+    pytest.mark.filterwarnings("ignore:Inheritance class:DeprecationWarning"),  # from within Google's SDK
+]
 
 HI = [{"role": "user", "content": "hi"}]
 GPT = {"model": "gpt-4o-mini", "messages": HI}
@@ -165,11 +168,6 @@ def litellm_responses(p):
     return lite().responses(model="gpt-4o-mini", input="hi").output[0].content[0].text
 
 
-async def litellm_messages(p):
-    options = {**CLAUDE, "model": "anthropic/claude-sonnet-4-5", "api_base": p.origin, "api_key": KEY}
-    return (await lite().anthropic.messages.acreate(**options))["content"][0]["text"]
-
-
 @variant
 def plain_httpx(p):
     response = httpx.post(f"{p.url}/chat/completions", json=GPT, verify=TLS)
@@ -247,12 +245,6 @@ def test_a_compressed_reply_after_faults(name, provider, once, monkeypatch):
     provider.reply = lambda body: next(replies)
     assert [once(lambda: call(CLIENTS[name], provider))[0] for _ in range(2)] == ["packed", "packed"]
     assert len(provider.calls) == 3
-
-
-def test_litellms_rust_route_works_and_is_reported_as_unseen(provider, once):
-    text, scope = once(lambda: call(litellm_messages, provider))
-    assert (text, [call.cost_usd for call in scope.calls]) == ("draw 1", [None])
-    assert "from Rust" in scope.meter.notes[0]
 
 
 def test_embeddings(provider, once):

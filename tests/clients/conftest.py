@@ -1,3 +1,5 @@
+import asyncio
+import inspect
 import itertools
 import os
 import textwrap
@@ -6,6 +8,11 @@ import pytest
 from other_providers import CloudProvider
 
 from backslide.calls import sending
+from backslide.calls.gateway.outside import Outside
+from backslide.calls.interception.patches import intercept
+from backslide.calls.meter import Meter
+from backslide.calls.scope import Scope, current
+from backslide.calls.settings import Models
 
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -58,6 +65,25 @@ def echo(provider):
     """The provider, answering "re: " and the question."""
     provider.reply = lambda body: "re: " + body["messages"][-1]["content"]
     return provider
+
+
+@pytest.fixture
+def once(tmp_path):
+    """A whole run of one sample, with its gateway: the task's result, and its scope."""
+
+    def once(task, *arguments, models=None):
+        with intercept(Meter(tmp_path / "cache", models or Models())) as meter, Outside(meter):
+            token = current.set(scope := Scope(meter, lambda: "case", 0))
+            try:
+                result = task(*arguments)
+                result = asyncio.run(result) if inspect.iscoroutine(result) else result
+                asyncio.run(scope.drain())
+                return result, scope
+            finally:
+                current.reset(token)
+                scope.close(finished=True)
+
+    return once
 
 
 @pytest.fixture

@@ -1,0 +1,29 @@
+"""A library whose upgrade gets round its patch is noticed."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+UPGRADES = {
+    "httpx": """
+        import httpx
+        httpx.AsyncClient._send_single_request = lambda self, request: self._transport.handle_async_request(request)
+    """,
+    "urllib3": "import urllib3\ndel urllib3.HTTPConnectionPool.urlopen",
+    "requests": """
+        import http.client, requests, urllib.parse
+        def send(self, request, **options):
+            http.client.HTTPConnection(urllib.parse.urlsplit(request.url).netloc).request("POST", "/")
+        requests.adapters.HTTPAdapter.send = send
+    """,
+}
+
+
+@pytest.mark.parametrize("library", UPGRADES)
+def test_the_run_stops_before_any_sample(library, suite, provider, tmp_path):
+    suite(textwrap.dedent(UPGRADES[library]) + "\ntask = lambda question: open('ran', 'w').close()")
+    done = subprocess.run([sys.executable, "-m", "backslide", "run", "suite.py", "--direct"], capture_output=True, text=True)
+    assert (done.returncode, (tmp_path / "ran").exists()) == (3, False)
+    assert f"this version of {library}" in " ".join(done.stdout.split())
