@@ -123,7 +123,9 @@ def invoke_mistral(p):
 
 @variant
 def invoke_llama_stream(p):
-    return "".join(event["generation"] for event in invoke_stream(p, "meta.llama3-8b-instruct-v1:0", prompt="hi"))
+    return "".join(
+        event["generation"] for event in invoke_stream(p, "meta.llama3-8b-instruct-v1:0", prompt="hi")
+    )
 
 
 @variant
@@ -156,7 +158,9 @@ def cohere_chat(p):
 @variant
 async def cohere_stream_async(p):
     events = cohere_client(p, "AsyncClientV2").chat_stream(model=COMMAND, messages=HI)
-    return "".join([event.delta.message.content.text async for event in events if event.type == "content-delta"])
+    return "".join(
+        [event.delta.message.content.text async for event in events if event.type == "content-delta"]
+    )
 
 
 @variant
@@ -179,7 +183,9 @@ def mistral_stream(p):
 async def litellm_messages(p):
     import litellm
 
-    reply = await litellm.anthropic.messages.acreate(model="anthropic/claude-sonnet-4-5", api_key=KEY, **CLAUDE)
+    reply = await litellm.anthropic.messages.acreate(
+        model="anthropic/claude-sonnet-4-5", api_key=KEY, **CLAUDE
+    )
     return reply["content"][0]["text"]
 
 
@@ -195,7 +201,10 @@ async def litellm_messages_stream(p):
 
 @variant
 async def plain_aiohttp(p):
-    async with aiohttp.ClientSession(p.origin) as session, session.post("/v1/chat/completions", json=GPT) as reply:
+    async with (
+        aiohttp.ClientSession(p.origin) as session,
+        session.post("/v1/chat/completions", json=GPT) as reply,
+    ):
         return (await reply.json())["choices"][0]["message"]["content"]
 
 
@@ -207,7 +216,9 @@ async def plain_aiohttp_stream(p):
 
 @variant
 def plain_urllib3(p):
-    return urllib3.request("POST", f"{p.url}/chat/completions", json=GPT).json()["choices"][0]["message"]["content"]
+    return urllib3.request("POST", f"{p.url}/chat/completions", json=GPT).json()["choices"][0]["message"][
+        "content"
+    ]
 
 
 @variant
@@ -224,7 +235,9 @@ def plain_urllib(p):
 
 @variant
 def plain_urllib_stream(p):
-    with urllib.request.urlopen(f"{p.url}/chat/completions", json.dumps({**GPT, "stream": True}).encode()) as reply:
+    with urllib.request.urlopen(
+        f"{p.url}/chat/completions", json.dumps({**GPT, "stream": True}).encode()
+    ) as reply:
         return from_lines(reply)
 
 
@@ -240,11 +253,26 @@ def test_client(name, provider, once):
 
     second, again = once(CLIENTS[name], provider)
     replay = again.calls[-1]
-    assert (second, replay.replayed, replay.billed_usd, replay.cost_usd) == ("draw 1", True, 0, drawn.cost_usd)
+    assert (second, replay.replayed, replay.billed_usd, replay.cost_usd) == (
+        "draw 1",
+        True,
+        0,
+        drawn.cost_usd,
+    )
     assert len(provider.requests) == len(again.calls)  # the first call, and any version check
 
 
-@pytest.mark.parametrize("name", ["converse", "converse_stream", "invoke_claude_stream", "cohere_chat", "cohere_stream_async", "cohere_v1_stream"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "converse",
+        "converse_stream",
+        "invoke_claude_stream",
+        "cohere_chat",
+        "cohere_stream_async",
+        "cohere_v1_stream",
+    ],
+)
 def test_tool_calls_are_read(name, provider, once):
     tool_calls = [{"name": "look", "arguments": {"city": "Oslo"}}, {"name": "stop", "arguments": {}}]
     provider.reply = lambda body: Reply("on it", tool_calls=tool_calls)
@@ -262,7 +290,9 @@ def test_a_signature_is_valid_on_every_attempt(name, provider, once):
         request = AWSRequest("POST", provider.origin + path, {name: headers[name] for name in named}, content)
         request.context["timestamp"] = headers["X-Amz-Date"]
         signer = SigV4Auth(Credentials(*AWS), "bedrock", "us-east-1")
-        expected = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
+        expected = signer.signature(
+            signer.string_to_sign(request, signer.canonical_request(request)), request
+        )
         assert headers["Authorization"].endswith(expected)
 
 
@@ -315,7 +345,10 @@ def test_a_strands_agent(provider, once):
     provider.reply = reply
     (first, live), (second, again) = once(task), once(task)
     assert first == second == "Expect rain in Oslo."
-    assert [call.tool_calls and json.loads(call.tool_calls)[0]["name"] for call in live.calls] == ["weather", None]
+    assert [call.tool_calls and json.loads(call.tool_calls)[0]["name"] for call in live.calls] == [
+        "weather",
+        None,
+    ]
     assert [call.replayed for call in again.calls if call.role == "task"] == [True, True]
 
 
@@ -337,7 +370,9 @@ def test_a_provider_that_is_down_stops_the_run(name, provider, once):
 
         async def task():
             with pytest.raises((OSError, urllib3.exceptions.HTTPError)):
-                await asyncio.to_thread(CLIENTS[name], provider) if "urllib" in name else await plain_aiohttp(provider)
+                await asyncio.to_thread(CLIENTS[name], provider) if "urllib" in name else await plain_aiohttp(
+                    provider
+                )
 
         assert "not answering" in once(task, models=Models(endpoints=[provider.url]))[1].meter.stopped
 
@@ -346,7 +381,8 @@ def test_aiohttp_gets_a_stream_bit_by_bit_and_may_leave_early(provider, once):
     provider.reply = lambda body: Reply("abcd", drip=0.1)
 
     async def task():
-        async with aiohttp.request("POST", f"{provider.url}/chat/completions", json={**GPT, "stream": True}) as reply:
+        url, body = f"{provider.url}/chat/completions", {**GPT, "stream": True}
+        async with aiohttp.ClientSession() as session, session.post(url, json=body) as reply:
             first, at = await reply.content.readline(), time.perf_counter()
         return from_lines([first]), time.perf_counter() - at
 

@@ -33,9 +33,10 @@ CHILD = """
         print(ask(sys.argv[1]), end="")
 """
 NODE = """
+    const messages = [{ role: "user", content: process.argv[2] }];
     const reply = await fetch(`${process.env.OPENAI_BASE_URL}/chat/completions`, {
       method: "POST",
-      body: JSON.stringify({ model: "gpt-4o-mini", stream: true, messages: [{ role: "user", content: process.argv[2] }] }),
+      body: JSON.stringify({ model: "gpt-4o-mini", stream: true, messages }),
     });
     const events = (await reply.text()).split("\\n").filter((line) => line.startsWith("data: {"));
     process.stdout.write(events.map((line) => JSON.parse(line.slice(5)).choices[0].delta.content ?? "").join(""));
@@ -54,7 +55,8 @@ TASKS = {
     """,
     "system": """
         def task(question):
-            assert os.waitstatus_to_exitcode(os.system(f"{sys.executable} -S child.py {question} > {question}; exit 7")) == 7
+            status = os.system(f"{sys.executable} -S child.py {question} > {question}; exit 7")
+            assert os.waitstatus_to_exitcode(status) == 7
             with open(question) as output:
                 return output.read()
     """,
@@ -75,7 +77,9 @@ TASKS = {
 }
 
 
-@pytest.mark.parametrize("way", [pytest.param(way, marks=needs_node if way == "node" else ()) for way in TASKS])
+@pytest.mark.parametrize(
+    "way", [pytest.param(way, marks=needs_node if way == "node" else ()) for way in TASKS]
+)
 def test_a_childs_calls_are_its_samples(way, echo, suite, task_calls):
     run = suite(TASKS[way], "timeout=30", cases=3, child__py=CHILD, child__mjs=NODE)
     assert run("--json").json["pass_rate"] == 1
@@ -138,7 +142,9 @@ def test_the_gateway_streams_and_reads_on_after_its_client_has_left(provider, on
 
 
 def test_other_requests_pass_through(provider, once):
-    code = "import os, urllib.request as u; print(u.urlopen(os.environ['OPENAI_BASE_URL'] + '/models').read())"
+    code = (
+        "import os, urllib.request as u; print(u.urlopen(os.environ['OPENAI_BASE_URL'] + '/models').read())"
+    )
     listed, scope = once(lambda: subprocess.check_output([sys.executable, "-S", "-c", code]))
     assert (b'"data"' in listed, scope.calls) == (True, [])
 

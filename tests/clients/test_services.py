@@ -59,7 +59,10 @@ def test_a_service_that_the_suite_starts(traced, at_once, echo, suite, task_call
 def test_a_call_that_could_be_any_samples_is_not_guessed(echo, suite, sql):
     suite(STARTED % "q0", "services=[app]", app__py=APP)()
     assert sql("select case_id from calls") == [{"case_id": "c0"}]
-    assert len(sql("select 1 from samples where outcome = 'provider_error' and error like '%one_at_a_time%'")) == 3
+    assert (
+        len(sql("select 1 from samples where outcome = 'provider_error' and error like '%one_at_a_time%'"))
+        == 3
+    )
 
 
 def test_a_service_that_is_pointed_at_the_gateway(echo, suite, task_calls):
@@ -95,7 +98,13 @@ def test_a_service_that_does_not_start_is_no_regression(service, said, echo, sui
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"url": "http://127.0.0.1:8000"}, {"command": "serve", "url": "8000"}, {"url": "http://127.0.0.1:8000", "gateway": "http://127.0.0.1:7400/short"}]
+    "settings",
+    [
+        {},
+        {"url": "http://127.0.0.1:8000"},
+        {"command": "serve", "url": "8000"},
+        {"url": "http://127.0.0.1:8000", "gateway": "http://127.0.0.1:7400/short"},
+    ],
 )
 def test_bad_settings(settings):
     with pytest.raises(InputError, match="Service"):

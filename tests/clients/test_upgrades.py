@@ -9,9 +9,11 @@ import pytest
 UPGRADES = {
     "httpx": """
         import httpx
-        httpx.AsyncClient._send_single_request = lambda self, request: self._transport.handle_async_request(request)
+        def send(self, request):
+            return self._transport.handle_async_request(request)
+        httpx.AsyncClient._send_single_request = send
     """,
-    "urllib3": "import urllib3\ndel urllib3.HTTPConnectionPool.urlopen",
+    "urllib3": "import urllib3\ndel urllib3.HTTPConnectionPool",
     "requests": """
         import http.client, requests, urllib.parse
         def send(self, request, **options):
@@ -24,6 +26,8 @@ UPGRADES = {
 @pytest.mark.parametrize("library", UPGRADES)
 def test_the_run_stops_before_any_sample(library, suite, provider, tmp_path):
     suite(textwrap.dedent(UPGRADES[library]) + "\ntask = lambda question: open('ran', 'w').close()")
-    done = subprocess.run([sys.executable, "-m", "backslide", "run", "suite.py", "--direct"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "backslide", "run", "suite.py", "--direct"], capture_output=True, text=True
+    )
     assert (done.returncode, (tmp_path / "ran").exists()) == (3, False)
     assert f"this version of {library}" in " ".join(done.stdout.split())
