@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import os
 import ssl
 import time
 
@@ -49,6 +50,7 @@ def google_client(p):
 
 
 def lite():
+    os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"  # Otherwise it fetches them.
     import litellm
 
     return litellm
@@ -227,7 +229,7 @@ def test_client(name, provider, once, monkeypatch):
     assert (drawn.reply, drawn.input_tokens, drawn.output_tokens) == ("draw 1", 30, 10)
     assert json.loads(drawn.prompt)[-1]["content"] == "hi"
     per_million = {"gpt-4o-mini": (0.15, 0.6), "claude-sonnet-4-5": (3, 15), "gemini-2.5-flash": (0.3, 2.5)}
-    price_in, price_out = per_million[drawn.served_model]
+    price_in, price_out = per_million[drawn.model]
     assert drawn.billed_usd == pytest.approx((30 * price_in + 10 * price_out) / 1e6)
 
     second, again = once(lambda: call(CLIENTS[name], provider))

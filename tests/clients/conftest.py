@@ -20,7 +20,7 @@ QUIET = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "OTEL_SDK_DISABLED": "true",
     "MISTRAL_SDK_TELEMETRY": "false",
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
 }
 
 SUITE = """

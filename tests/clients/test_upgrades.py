@@ -13,7 +13,8 @@ UPGRADES = {
             return self._transport.handle_async_request(request)
         httpx.AsyncClient._send_single_request = send
     """,
-    "urllib3": "import urllib3\ndel urllib3.HTTPConnectionPool",
+    "urllib3": "import urllib3\nurllib3.HTTPConnectionPool.urlopen = urllib3.HTTPConnectionPool.urlopen.__wrapped__",
+    "aiohttp": "import aiohttp",  # the one below, whose sessions have no `_request`
     "requests": """
         import http.client, requests, urllib.parse
         def send(self, request, **options):
@@ -25,7 +26,10 @@ UPGRADES = {
 
 @pytest.mark.parametrize("library", UPGRADES)
 def test_the_run_stops_before_any_sample(library, suite, provider, tmp_path):
-    suite(textwrap.dedent(UPGRADES[library]) + "\ntask = lambda question: open('ran', 'w').close()")
+    suite(
+        textwrap.dedent(UPGRADES[library]) + "\ntask = lambda question: open('ran', 'w').close()",
+        aiohttp__py="class ClientSession: ...",
+    )
     done = subprocess.run(
         [sys.executable, "-m", "backslide", "run", "suite.py", "--direct"], capture_output=True, text=True
     )

@@ -22,6 +22,7 @@ from backslide.calls.gateway.service import Service, address_of
 from backslide.calls.meter import Meter
 from backslide.calls.record import Role
 from backslide.calls.scope import ENDED, Scope
+from backslide.text.format import dollars
 
 if TYPE_CHECKING:
     from backslide.calls.gateway.listener import Gateway
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from backslide.calls.gateway.tickets import Ticket
 
 SEALED = "An estimate makes no connection and starts no program."
+SETUP = "setup"  # stands for the inputs' hash in the recordings of a `SetupScope`
 _POLL_S = 0.002
 _runs: dict[Meter, Outside] = {}  # those under way, oldest first
 _imports: list[SetupScope] = []  # the last import, until a run has taken its bill
@@ -38,17 +40,15 @@ class SetupScope(Scope):
     """The calls that an application makes as it starts, such as to embed an index. They replay like any other."""
 
     def __init__(self, meter: Meter) -> None:
-        super().__init__(meter, lambda: "setup", 0)
+        super().__init__(meter, lambda: SETUP, 0)
 
     def summary(self, what: str) -> str | None:
         """A line for the report, since these calls are in no sample's row."""
         made = [call for call in self.calls if call.role == Role.TASK]
         bills = [call.billed_usd for call in self.calls]
-        billed = "an unknown amount" if None in bills else f"${sum(filter(None, bills)):.4f}"
+        billed = dollars(None if None in bills else sum(filter(None, bills)))
         replayed = sum(call.replayed for call in made)
-        line = (
-            f"Model calls made {what}: {len(made)}, of which {replayed} replayed. They billed {billed} more."
-        )
+        line = f"Model calls made {what}: {len(made)}, of which {replayed} replayed. Billed on top: {billed}."
         return line if made else None
 
 

@@ -2,13 +2,10 @@
 
 A place is a host and port, a program or a service. Nothing tells a database from a service that calls a model.
 So a place is taken to be harmless once a sample that reached it also had its model calls in sight, and that is
-remembered beside the recordings.
+remembered in the cache.
 """
 
-from contextlib import suppress
 from enum import StrEnum, auto
-from functools import cached_property
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from backslide.calls.meter import Meter
@@ -33,7 +30,8 @@ class Reach:
 
     def __init__(self, meter: Meter, suite: str, *, capped: bool) -> None:
         self._meter, self.capped = meter, capped and not meter.offline
-        self._file = Path(meter.cache, "places", f"{digest(suite.encode())}.txt")
+        self._suite = suite
+        self._known: dict[str, str | None] = {}
         self.visits: WeakKeyDictionary[Scope, set[str]] = WeakKeyDictionary()
 
     def has_reached(self, scope: Scope, host: str, port: int, *, resolved: bool) -> bool:
@@ -91,25 +89,22 @@ class Reach:
         return not {place, place.rpartition(":")[0]}.isdisjoint([*map(_as_place, free), *_HELPERS])
 
     def _doubtful(self, place: str, *enough: Shown) -> bool:
-        return not self._free(place) and self._known.get(digest(place.encode())) not in enough
+        return not self._free(place) and self._shown_of(place) not in enough
 
-    @cached_property
-    def _known(self) -> dict[str, str]:
-        """What was last shown of each place, by its hash: a command may hold a secret."""
-        try:
-            lines = self._file.read_text(errors="replace").splitlines()
-        except OSError:
-            return {}
-        return {place: shown for place, _, shown in (line.partition(" ") for line in lines)}
+    def _shown_of(self, place: str) -> str | None:
+        if place not in self._known:
+            self._known[place] = self._meter.recordings.version(*self._key(place))
+        return self._known[place]
 
     def _remember(self, places: set[str], shown: Shown) -> None:
-        for place in (digest(each.encode()) for each in places):
-            if self._known.get(place) not in (shown, Shown.USAGE) and not self._meter.offline:
+        for place in places:
+            if not self._meter.offline and self._shown_of(place) not in (shown, Shown.USAGE):
                 self._known[place] = shown
-                with suppress(OSError):
-                    self._file.parent.mkdir(parents=True, exist_ok=True)
-                    with self._file.open("a") as file:
-                        file.write(f"{place} {shown}\n")
+                self._meter.recordings.set_version(*self._key(place), shown)
+
+    def _key(self, place: str) -> tuple[str, str]:
+        """Places are kept among the cache's versions, which reach every worker. A command may hold a secret."""
+        return "", f"place {digest(f'{self._suite} {place}'.encode())}"
 
 
 def _has_calls(scope: Scope) -> bool:
