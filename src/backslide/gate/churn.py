@@ -14,12 +14,12 @@ LOG_ODDS = np.arange(-6, 6.1, 0.5)  # the steady rates that are told apart
 RATES = 1 / (1 + np.exp(-LOG_ODDS))
 
 #: The mean size of a harmless move in log odds, for a light, a middling and a heavy rewording.
-HARMLESS_MOVES = (0.3, 0.7, 1.2)
+HARMLESS_MOVES = (0.15, 0.4, 1.0)
 #: Harm that is spread out leaves each case this share of its rate.
 CUTS = (0.85, 0.7, 0.5)
-#: The prior weights of the kinds of harm: some cases break, many slide, and each of the cuts.
-HARM_WEIGHTS = np.array([0.4, 0.15, 0.2, 0.15, 0.1])
-SLIDING_SHARE, SLIDE = 0.4, 4.0  # of the cases, and by how much in log odds
+#: The prior weights of the kinds of harm: a few cases break, many fall far, and each of the cuts.
+HARM_WEIGHTS = np.array([0.12, 0.48, 0.15, 0.15, 0.1])
+SLIDING_SHARE, SLIDE = 0.5, 8.0  # of the cases, and by how much in log odds
 
 
 class Seen(NamedTuple):
@@ -50,6 +50,14 @@ class Seen(NamedTuple):
         return np.exp(logs - logs.max(axis=1, keepdims=True))
 
 
+class Weighed(NamedTuple):
+    """What the results of a group of cases say."""
+
+    odds: float  # the Bayes factor for harm against a harmless edit
+    broken: np.ndarray  # the chance that each case broke, if a few did
+    real: np.ndarray  # the chance that each case's change is more than churn, if there was harm
+
+
 class Churn:
     """The likelihood of each case's new results under each kind of edit, given its baseline."""
 
@@ -66,27 +74,26 @@ class Churn:
         # How heavy the rewording is shows in the whole suite, in cases that flip both ways.
         self._harmless_logs = np.log(self._fits[:, : len(HARMLESS_MOVES)]).sum(axis=0)
 
-    def odds(self, cases: np.ndarray, broken_share: float) -> float:
-        """The Bayes factor for harm to these cases against a harmless edit. Other cases are taken as unharmed."""
-        harmless, broken, slid, cut = self._by_kind(cases)
+    def weigh(self, cases: np.ndarray, broken_share: float) -> Weighed:
+        """Weigh harm to these cases, taking all others as unharmed. "A few" broken cases are `broken_share`."""
+        at = len(HARMLESS_MOVES)
+        harmless, broken, fixed, slid, cut = np.split(self._fits[cases], [at, at + 1, at + 2, at + 3], axis=1)
         harms = [
             np.log((1 - broken_share) * harmless + broken_share * broken).sum(axis=0),
             np.log((1 - SLIDING_SHARE) * harmless + SLIDING_SHARE * slid).sum(axis=0),
-            *np.log(cut).sum(axis=0)[:, None] + np.zeros(len(HARMLESS_MOVES)),
+            *np.log(cut).sum(axis=0)[:, None] + np.zeros(at),
         ]
         heaviness = self._harmless_logs - np.logaddexp.reduce(self._harmless_logs)
-        logs = np.array(harms) - np.log(harmless).sum(axis=0) + heaviness
-        return float(HARM_WEIGHTS @ np.exp(np.minimum(logs, 500)).sum(axis=1))
-
-    def chance_broken(self, cases: np.ndarray, broken_share: float) -> np.ndarray:
-        """The chance that each case is one of the broken ones, if that share of them broke."""
-        harmless, broken, _, _ = self._by_kind(cases)
-        weighed = broken_share * broken[:, 0]
-        return weighed / (weighed + (1 - broken_share) * harmless.mean(axis=1))
-
-    def _by_kind(self, cases: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        fits, at = self._fits[cases], len(HARMLESS_MOVES)
-        return fits[:, :at], fits[:, at : at + 1], fits[:, at + 1 : at + 2], fits[:, at + 2 :]
+        logs = np.logaddexp.reduce(np.array(harms) - np.log(harmless).sum(axis=0) + heaviness, axis=1)
+        logs += np.log(HARM_WEIGHTS)
+        total = np.logaddexp.reduce(logs)
+        few, churned = np.exp(logs[0] - total), (1 / broken_share - 1) * harmless.mean(axis=1)
+        outright = broken[:, 0] + fixed[:, 0]
+        return Weighed(
+            float(np.exp(min(total, 500))),
+            broken[:, 0] / (broken[:, 0] + churned),
+            1 - few + few * outright / (outright + churned),
+        )
 
 
 def _log_binomial(passes: np.ndarray, samples: np.ndarray) -> np.ndarray:
@@ -96,7 +103,7 @@ def _log_binomial(passes: np.ndarray, samples: np.ndarray) -> np.ndarray:
 @cache
 def _prior() -> np.ndarray:
     """Most cases nearly always pass or nearly always fail. The ends of the scale stand for all beyond them."""
-    weights = np.exp(-0.5 * ((LOG_ODDS - 1) / 5) ** 2)
+    weights = np.exp(-0.5 * ((LOG_ODDS - 1) / 6) ** 2)
     weights[[0, -1]] *= 4
     return weights
 
@@ -112,7 +119,7 @@ def _moves() -> list[np.ndarray]:
 
     return [
         *(around(LOG_ODDS, size) for size in HARMLESS_MOVES),
-        around(np.full(len(RATES), -4.5), 0.3),
+        *(around(np.full(len(RATES), end), 0.3) for end in LOG_ODDS[[0, -1]]),
         around(LOG_ODDS - SLIDE, 2),
         *(around(np.log(cut * RATES / (1 - cut * RATES)), 0.3) for cut in CUTS),
     ]

@@ -60,8 +60,7 @@ class Looks:
             self._look(self._open())
             for question in self._open(of_probes=True):
                 question.sizes = question.sizes[: question.look + 1]
-                self.probing.look(question, self.probing.have.copy())
-                question.answer = "proven" if question.answer == "proven" else "cleared"
+                self.probing.look(question, None)
         while self.draw and (waiting := self._open()):
             self._look(self._draw_for(self.draw, waiting))
 

@@ -14,7 +14,7 @@ OVERALL_SHARE, CASE_SHARE = 0.1, 0.15  # of a measure's allowance; its categorie
 FIRST_LOOK_SHARE, MIDDLE_LOOK_SHARE = 0.1, 0.03  # of a test's level; its last look has the rest
 
 PROBE_SHARE = 0.5  # of a group's level, for each of its two tests where it has probes
-ODDS_PRICE = 0.25  # The odds needed to block on probes are this, over the group's share of alpha.
+ODDS_PRICE = 0.45  # The odds needed to block on probes are this, over the group's share of alpha.
 
 PROBE_SIZES = (2, 5, BASELINE_PROBES)
 GROUP_SIZES = (3, 5, 8, 15, 30)
