@@ -21,6 +21,18 @@ from backslide.gate.sensitivity import Noise, reach
 RULES = ["Drop > 5 alone", "Paired t", "Paired bootstrap"]
 SHAPES = [(1, 60), (3, 5), (3, 25), (6, 10), (8, 25), (20, 10), (40, 5), (40, 25)]
 DEPTHS = (1, 3, 10)
+#: Categories, cases in each, the change, and the least share blocked with a baseline of 3 and of 10 samples.
+TARGETS = [
+    (6, 10, "none", {}, None),
+    (6, 10, "none, 60% flaky", {"flaky": 0.6}, None),
+    (6, 10, "1 case broken", {"broken": 1}, (0, 0.85)),
+    (6, 10, "2 cases broken", {"broken": 2}, (0.95, 0)),
+    (6, 10, "a category x 0.7", {"factor": 0.7}, (0.7, 0.95)),
+    (6, 10, "a category collapses", {"factor": 0}, (0, 0)),
+    (8, 25, "none", {}, None),
+    (8, 25, "3 cases broken", {"broken": 3}, (0.9, 0.98)),
+    (8, 25, "a category x 0.8", {"factor": 0.8}, (0.8, 0.98)),
+]
 missed = []
 
 
@@ -42,26 +54,33 @@ def shape(scenario):
 
 def targets(trials):
     table("Suite", "Change", *RULES, "**Backslide**", "Target", "Extra samples")
-    for categories, size, change, settings, least in [
-        (6, 10, "none", {}, None),
-        (6, 10, "none, 60% flaky", {"flaky": 0.6}, None),
-        (6, 10, "1 case broken", {"broken": 1}, (0, 0.85)),
-        (6, 10, "2 cases broken", {"broken": 2}, (0.95, 0)),
-        (6, 10, "a category x 0.7", {"factor": 0.7}, (0.7, 0.95)),
-        (6, 10, "a category collapses", {"factor": 0}, (0, 0)),
-        (8, 25, "none", {}, None),
-        (8, 25, "3 cases broken", {"broken": 3}, (0.9, 0.98)),
-        (8, 25, "a category x 0.8", {"factor": 0.8}, (0.8, 0.98)),
-    ]:
+    for categories, size, change, settings, least in TARGETS:
         found = [
             measure(Scenario(categories, size, depth, **settings), trials, rivals=True) for depth in (3, 10)
         ]
         blocked, extra, *rivals = np.transpose(found)
-        if (blocked < least).any() if least else (blocked > 0.05).any():
-            missed.append(f"{categories} x {size}, {change}")
-        target = " / ".join(f"≥ {x * 100:.0f}" if x else "-" for x in least) if least else "≤ 5"
+        target = check(blocked, least, f"{categories} x {size}, {change}")
         others = (shares(rule, 0) for rule in rivals)
         row(f"{categories} x {size}", change, *others, f"**{shares(blocked)}**", target, shares(extra, 0))
+
+
+def with_probes(trials):
+    """The same suites and targets, where the baseline has probes."""
+    table("Suite", "Change", "Blocked", "Target", "Extra samples")
+    for categories, size, change, settings, least in TARGETS:
+        found = [
+            measure(Scenario(categories, size, depth, probes=True, **settings), trials) for depth in (3, 10)
+        ]
+        blocked, extra = np.transpose(found)
+        target = check(blocked, least, f"{categories} x {size}, {change}, with probes")
+        row(f"{categories} x {size}", change, shares(blocked), target, shares(extra, 0))
+
+
+def check(blocked, least, name):
+    """Note a missed target, and give the target's words."""
+    if (blocked < least).any() if least else (blocked > 0.05).any():
+        missed.append(name)
+    return " / ".join(f"≥ {x * 100:.0f}" if x else "-" for x in least) if least else "≤ 5"
 
 
 def false_alarms(trials):
@@ -132,14 +151,14 @@ def sensitivity(trials):
     table("Suite", "Broken cases stated", "Caught", "Drop stated, points", "Caught")
     for categories, size in [(3, 5), (6, 10), (8, 25), (1, 60)]:
         found = []
-        for depth in DEPTHS:
-            scenario, stated = Scenario(categories, size, depth), []
+        for depth, probes in [*product(DEPTHS, [False]), (3, True)]:
+            scenario, stated = Scenario(categories, size, depth, probes=probes), []
             for seed in range(51):
                 rng = np.random.default_rng(seed)
                 chances, _ = scenario.chances(rng)
                 comparison = compare(scenario, *(scenario.sample(rng, chances, 0, n) for n in (depth, 3)))
                 noise = Noise.of(comparison)
-                least = reach(comparison.plan(can_draw=True), noise, size, 0.05)
+                least = reach(comparison.plan(can_draw=True), noise, size, 0.05, probed=probes)
                 drop = least.drop or noise.rate
                 stated.append((least.broken or size, drop, drop / noise.rate))
             broken, drop, cut = np.median(stated, axis=0)
@@ -219,7 +238,7 @@ def plot(trials, path):
 
 
 if __name__ == "__main__":
-    every = (targets, false_alarms, strains, fixed_baseline, sensitivity, interval_coverage)
+    every = (targets, with_probes, false_alarms, strains, fixed_baseline, sensitivity, interval_coverage)
     tables = {function.__name__: function for function in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(tables))

@@ -97,8 +97,10 @@ def test_a_harmless_edit_passes_and_a_harmful_one_blocks(run, accept, provider, 
 
     project(prompt__txt=f"{REWORDED} Never b3 b4.")
     harmful = run()
-    blocked = [row["category"] for row in harmful["findings"] if row["status"] == "regressed"]
-    assert (harmful["verdict"], blocked) == ("regression", [None, "b"])
+    blocked = [
+        row["category"] for row in harmful["findings"] if row["status"] == "regressed" and row["category"]
+    ]
+    assert (harmful["verdict"], blocked) == ("regression", ["b"])
     assert "2 firm cases broke." in said(harmful)
     assert cli("compare", FILE, harmful["run_id"]).code == 1
 

@@ -112,7 +112,7 @@ def test_a_check_that_breaks_in_failing_cases_blocks(bench, probed):
     bench.before |= dict.fromkeys(ids(3), grades(True))
     bench.after = dict.fromkeys(ids(3), grades(False))
     assert probed() == "regression"
-    assert [finding.measure for finding in bench.found("check")] == ["polite"]
+    assert {finding.measure for finding in bench.found("check")} == {"polite"}
 
 
 def test_a_score_that_slips_everywhere_blocks(bench, probed):

@@ -21,6 +21,7 @@ from backslide.gate.settings import Gate
 from backslide.options import UNGATED, Execution, Host, Options, Spending
 from backslide.states import RunStatus
 from backslide.store.files import Store
+from backslide.store.kept_files import keep_files
 from backslide.store.runs import StoredRun, complete_runs, describe, find_run
 from backslide.store.views import Views
 from backslide.suite import Suite
@@ -176,7 +177,13 @@ def accept(
     )
     result.notes += [str(finding.message) for finding in worn_down(worn, suite.gate, {})]
     if not dry_run:
+        if (BaselineFile.read(path) if path.exists() else None) != old:
+            raise InputError(
+                f"{path.name} changed while the probes were drawn, and is left as it is. "
+                "Accept again: they are replayed."
+            )
         store.pin(run_id)
+        keep_files(store, snapshot.files, suite.home)
         if file != old:
             file.write(path)
     return result

@@ -51,6 +51,7 @@ def suite_outlook(
         suite.gate,
         suite.samples,
         sample_usd,
+        probed=snapshot.probes is not None and suite.gate.second_look and not suite.gate.strict,
         try_samples=samples,
         try_cases=cases,
     )

@@ -53,5 +53,6 @@ def _once_accepted(cases: pl.DataFrame, run: Evidence, gate: Gate) -> str | None
     # It needs the outcomes, and of the grades only which checks and scores there are.
     kinds = run.grades.filter(pl.struct("grader", "passed", pl.col("score").round(2)).is_first_distinct())
     side = Evidence(run.samples.select("case_id", "sample", "outcome", "replies"), kinds)
+    probed = bool(run.samples["replies"].count()) and gate.second_look and not gate.strict
     comparison = Pairs(cases.with_columns(paired=True), side, side, gate).comparison
-    return sentence(comparison, comparison.plan(can_draw=True))
+    return sentence(comparison, comparison.plan(can_draw=True), probed)

@@ -51,10 +51,11 @@ def outlook(
     samples: int,
     sample_usd: float | None,
     *,
+    probed: bool = False,
     try_samples: int | None = None,
     try_cases: int | None = None,
 ) -> Outlook:
-    """`cases` has the baseline's case_id, category and bug. A run draws `samples` of each.
+    """`cases` has the baseline's case_id, category and bug. A run draws `samples` of each, and probes if `probed`.
 
     `try_samples` a case and `try_cases` a category make one more choice.
     """
@@ -73,7 +74,7 @@ def outlook(
 
     def choice(change: str, size_then: int, old: int, new: int) -> Choice:
         plan = planned(size_then, old, new)
-        least = reach(plan, noise, size_then, comparison.allowed[typical], gate.strict)
+        least = reach(plan, noise, size_then, comparison.allowed[typical], gate.strict, probed)
         once, each = plan.cases * old - min(plan.cases, found.cases) * depth, plan.cases * new
         once_usd, each_usd = (
             None if sample_usd is None and n else n * (sample_usd or 0) for n in (once, each)
@@ -90,10 +91,10 @@ def outlook(
 
     now = planned(size, depth, samples)
     shapes = list(zip(map(len, comparison.members), comparison.allowed.tolist(), strict=True))
-    reaches = {shape: reach(now, noise, *shape, gate.strict) for shape in set(shapes)}
+    reaches = {shape: reach(now, noise, *shape, gate.strict, probed) for shape in set(shapes)}
     categories = [
         CategoryReach(name, shape[0], reaches[shape].broken, reaches[shape].drop)
         for name, shape in zip(comparison.names, shapes, strict=True)
     ]
     categories.sort(key=lambda category: -(category.drop or 2))
-    return Outlook(sentence(comparison, now), comparison.names[typical], choices, categories)
+    return Outlook(sentence(comparison, now, probed), comparison.names[typical], choices, categories)

@@ -95,7 +95,7 @@ class ProbeLooks:
         ):
             question.answer = "cleared"
         elif suspect.any() and (last or odds < SURE_ODDS or not have[suspect].all()):
-            further = np.clip(2 * have[suspect], 2, MOST_PROBES)
+            further = np.clip(2 * have[suspect], 1, MOST_PROBES)
             want[probed[suspect]] = np.maximum(want[probed[suspect]], further)
         elif (
             not last

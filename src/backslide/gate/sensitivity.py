@@ -13,6 +13,7 @@ from backslide.gate.plan import CASE_SIZES, MEASURING_SIZE, Plan, look_share
 from backslide.text.phrases import plural
 
 Z_POWER = 1.0  # a little over the normal quantile of 80%, since a second look is sometimes given up
+CHURN_MARGIN = 1.25  # how much larger a drop must be where a harmless edit has to be ruled out too
 FLAKY_VARIANCE = 0.2  # of one sample of a typical flaky case
 ASSUMED_FLAKY = 0.2  # the share of flaky cases, where no case has two samples to tell by
 
@@ -47,20 +48,21 @@ class Reach:
     drop: float | None  # spread evenly over the cases, from 0 to 1
 
 
-def reach(plan: Plan, noise: Noise, cases: int, allowed: float, strict: bool = False) -> Reach:
+def reach(
+    plan: Plan, noise: Noise, cases: int, allowed: float, strict: bool = False, probed: bool = False
+) -> Reach:
     """For a category of `cases` cases that may lose `allowed`."""
+    if probed:
+        plan = replace(plan, baseline_samples=plan.baseline_samples + BASELINE_PROBES)
     sizes = plan.sizes(cases)
     level = 1.0 if strict else plan.level("outcome", "category") * look_share(len(sizes) - 1, len(sizes))
     broken = _broken(plan, noise, cases, allowed, level)
-    return Reach(broken, _spread(plan, noise, cases, allowed, level) if broken else None)
-
-
-def reach_with_probes(plan: Plan, noise: Noise, cases: int, allowed: float) -> Reach:
-    """The same, where probes deepen both sides. One broken case more than is allowed may pass for churn."""
-    deeper = replace(plan, baseline_samples=plan.baseline_samples + BASELINE_PROBES)
-    found = reach(deeper, noise, cases, allowed)
-    broken = found.broken and min(cases, max(found.broken, floor(cases * allowed + 1e-9) + 2))
-    return Reach(broken, found.drop)
+    drop = _spread(plan, noise, cases, allowed, level) if broken else None
+    if probed and broken:
+        # One broken case more than is allowed may pass for churn, and so may a slight drop.
+        broken = min(cases, max(broken, floor(cases * allowed + 1e-9) + 2))
+        drop = drop and min(noise.rate, CHURN_MARGIN * drop)
+    return Reach(broken, drop)
 
 
 def _spread(plan: Plan, noise: Noise, cases: int, allowed: float, level: float) -> float | None:
@@ -129,11 +131,7 @@ def sentence(comparison: Comparison, plan: Plan, probed: bool = False) -> str | 
     for category in categories_to_report(comparison):
         cases = len(comparison.members[category])
         allowed = comparison.allowed[category]
-        found = (
-            reach_with_probes(plan, noise, cases, allowed)
-            if probed
-            else reach(plan, noise, cases, allowed, comparison.gate.strict)
-        )
+        found = reach(plan, noise, cases, allowed, comparison.gate.strict, probed)
         caught = [f"{plural(found.broken, 'case')} breaking outright"] if found.broken else []
         caught += (
             [f"a spread-out drop of about {plural(round(found.drop * 100), 'point')}"] if found.drop else []
