@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from backslide.calls.recordings import ModelVersion
 
 ON_ALARM = (
-    "The model has changed its behaviour, and no run has passed or been accepted since. "
-    "Replies recorded since then are not replayed."
+    "The model had changed its behaviour before this run, and no run had passed or been accepted since. "
+    "So the replies recorded after that change were not replayed."
 )
 
 
@@ -65,7 +65,10 @@ def check_recordings(run: Run, sampler: Sampler) -> None:
             run.spent_usd += meter.billed_usd - billed
     if change:
         raise_alarm(run, meter, check.models, began)
-        run.notes.append(f"{about}, and the model has changed: {change}. Its calls were all drawn anew.")
+        run.notes.append(
+            f"{about}, and the model has changed: {change}. Its calls were all drawn anew. "
+            "If that is a passing fault of the provider's, run again later: these replies will not be replayed."
+        )
         if run.continued:
             meter.stop(f"{check.names} has changed since this run began: {change}. Start a new run.")
     elif check.compared:

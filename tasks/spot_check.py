@@ -25,7 +25,7 @@ from backslide.text.keys import scrub
 from backslide.text.phrases import listed, plural
 
 SHARE = 0.1  # of the run's samples
-FEWEST = 4
+FEWEST = 4  # calls
 MOST_FOR_CATEGORIES = 12  # The share is raised so that each category has a sample, up to this many.
 REPEATS = 5  # A case has moved if it differs from its recordings this many more times, always in one way.
 _MOST_SUSPECTS = 3
@@ -63,9 +63,19 @@ class SpotCheck:
 
     def find_change(self, most: int | None = None) -> str | None:
         """Say how the model's answers have moved, or None. `most` caps the cases that are drawn."""
-        jobs = first_jobs(self._run, self._choose(most))
+        rows, due = self._choose(most)
+        jobs = first_jobs(self._run, rows)
         recorded = self._replay(jobs)
-        firsts = {job.case.id: job for job in reversed(jobs) if job.case.id in recorded}
+        firsts: dict[str, Job] = {}
+        calls = 0
+        for job in jobs:
+            if (
+                job.case.id in recorded
+                and job.case.id not in firsts
+                and (len(firsts) < due or calls < FEWEST)
+            ):
+                firsts[job.case.id] = job
+                calls += sum(map(self._is_replay, recorded[job.case.id][0].calls))
         self.drawn = len(firsts)
         live = self._redraw(list(firsts.values()))
         self.compared = len(live)
@@ -81,16 +91,19 @@ class SpotCheck:
         )
         return [scrub(to_json(row)) + b"\n" for row in rows]
 
-    def _choose(self, most: int | None) -> list[int]:
-        """Cases from each category in turn. Each run takes others, so that in time all are checked."""
+    def _choose(self, most: int | None) -> tuple[list[int], int]:
+        """Cases from each category in turn, and how many are due. The rest are for when those make too few calls.
+
+        Each run takes other cases, so that in time all are checked.
+        """
         run, dice = self._run, random.Random(self._run.run_id)
         categories, groups = run.dataset.frame["category"].to_list(), defaultdict(list)
         for row in dice.sample(list(self.ages), len(self.ages)):
             groups[categories[row]].append(row)
         share = round(SHARE * len(self.ages) * run.samples)
-        size = max(FEWEST, share, min(len(groups), MOST_FOR_CATEGORIES))
+        due = min(max(share, min(len(groups), MOST_FOR_CATEGORIES)), most or len(self.ages))
         in_turn = [row for row in chain.from_iterable(zip_longest(*groups.values())) if row is not None]
-        return in_turn[: min(size, most or size)]
+        return in_turn[: max(due, FEWEST)], due
 
     def _replay(self, jobs: list[Job]) -> dict[str, list[Result]]:
         """Run today's code on the recordings, so that an edit is never taken for a change of model.
@@ -127,7 +140,7 @@ class SpotCheck:
         from backslide.tasks.scheduled.canary import answers_of, find_shift
 
         shift = find_shift(answers_of(chain.from_iterable(recorded.values())), answers_of(live.values()))
-        return shift and f"{shift.what} moved when {plural(len(live), 'case')} were drawn live"
+        return f"{shift.what} moved when {plural(len(live), 'case')} were drawn live" if shift else None
 
     def _moved_case(
         self, recorded: dict[str, list[Result]], live: dict[str, Result], jobs: dict[str, Job]

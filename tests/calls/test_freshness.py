@@ -108,6 +108,14 @@ def test_an_unchanged_model_costs_a_tenth_and_the_age_is_told(shop, provider):
     assert run(suite, provider, offline=True)[:2] == ("pass", 0)
 
 
+def test_a_task_of_many_calls_is_not_checked_on_more_cases_than_it_must(provider, ask):
+    cases = [Case(str(n), inputs={"text": str(n)}, expect={"output": "yes"}) for n in range(5)]
+    suite = Suite(
+        "agent", cases, lambda text: max(ask(text) for _ in range(5)), [graders.exact_match()], samples=1
+    )
+    assert [run(suite, provider)[1] for _ in range(2)] == [25, 5]
+
+
 def test_the_checks_calls_are_billed_and_are_no_samples(shop, provider):
     suite = shop()
     assert estimate(suite, Options()).live_calls == pytest.approx(1 + 6)

@@ -13,7 +13,7 @@ import orjson
 
 from backslide.calls.prices import cost_of
 from backslide.calls.protocols.endpoints import endpoint_of
-from backslide.calls.record import Call, TokenCounts
+from backslide.calls.record import Call, Role, TokenCounts
 from backslide.calls.served import is_confirmed
 from backslide.case import Case
 from backslide.options import Host, Mode, Options
@@ -33,13 +33,14 @@ from backslide.text.format import dollars
 
 GUESSED_REPLY_TOKENS = 300
 _CHARACTERS_PER_TOKEN = 4
+_USER = "the simulated user"
 _CHECK = TokenCounts(input=12, output=16)
 _REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 
 # One row per case, caller and place in the caller's sequence of calls; a null case stands for the suite.
 _HISTORY = """
     with made as (
-        select *, if(role = 'judge', grader, '') as caller,
+        select *, case role when 'judge' then grader when 'user' then 'the simulated user' else '' end as caller,
             row_number() over (partition by case_id, sample, role, grader order by position) as place
         from raw.calls
         where role <> 'version_check' and error is null and phase = 'first'
@@ -160,7 +161,8 @@ class _Estimator:
         calls = list(sample.calls)
         answered = self._count(case.id, "", calls, cut_short=self._stopped_early(sample.outcome, calls))
         judges = {bound.grader.name for bound in self.run.grading.of(case) if bound.grader.model}
-        for name in judges | {call.grader for call in calls if call.grader}:
+        users = {_USER} if (None, _USER) in self.history else set()
+        for name in judges | users | set(filter(None, map(_caller, calls))):
             self._count(case.id, name, calls, cut_short=not answered)
 
     def finish(self) -> Estimate:
@@ -168,7 +170,7 @@ class _Estimator:
             self.result.live_calls += 1
             self.result.add("version_check", self._price(_CHECK, endpoint, model))
         if self._unconfirmed and not self.run.options.spending.offline:
-            share = min(1.0, max(SHARE, FEWEST / self.result.samples))
+            share = min(1.0, max(SHARE, 1 / self.result.samples, FEWEST / len(self._unconfirmed)))
             self.result.live_calls += share * len(self._unconfirmed)
             for cost in self._unconfirmed:
                 self.result.add("version_check", cost and cost * share)
@@ -187,7 +189,7 @@ class _Estimator:
 
     def _count(self, case_id: str, caller: str, calls: list[Call], *, cut_short: bool) -> bool:
         """Add what one sample's task (the empty caller) or judge would bill. False if that is anything."""
-        own = [call for call in calls if (call.grader or "") == caller]
+        own = [call for call in calls if _caller(call) == caller]
         replayed = [call for call in own if call.replayed]
         refused = list({(c.prompt_hash, c.params_hash): c for c in own if c.error}.values())
         self.result.replayed_calls += len(replayed)
@@ -241,6 +243,11 @@ class _Estimator:
         if cost is None:
             self.result.note(f"The price of {models[-1]} is unknown. Give it in Models(prices=...).")
         return cost
+
+
+def _caller(call: Call) -> str:
+    """Empty for the task. A simulated user is billed with the judges."""
+    return _USER if call.role == Role.USER else call.grader or ""
 
 
 def _history(run: Run) -> dict[tuple[str | None, str], list[PastCall]]:
