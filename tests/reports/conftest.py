@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import httpx
 import pytest
+from browsers import browser  # noqa: F401
 from provider import KEY, Provider, Reply, last_message
 
 from backslide import Case, Gate, Grade, Suite
@@ -94,17 +95,8 @@ def actionlint():
     return program("actionlint")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
-        chromium = driver.chromium.launch(executable_path=path, args=["--disable-quic"])
-        yield chromium
-        chromium.close()
-
-
 @pytest.fixture
-def visit(browser, tmp_path):
+def visit(browser, tmp_path):  # noqa: F811
     """Opens a page's text from a file. An error, a broken policy or any request fails the test."""
     pages, problems = [], []
 

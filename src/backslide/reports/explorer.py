@@ -4,14 +4,18 @@ The cases that matter most come first and get the most room. Equal texts are sto
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import polars as pl
 
 from backslide.gate.decision import FindingStatus
 from backslide.reports.baseline_text import BaselineText, case_fields, flip_examples
 from backslide.reports.reader import RunReader
 from backslide.reports.transcripts import HAS_TRANSCRIPT, Divergence, has_transcripts
 from backslide.states import Phase
+from backslide.store.views import Views
 from backslide.text.diff import first_difference
 
 MOST_CASES, MOST_SAMPLES = 20_000, 80_000
@@ -23,7 +27,8 @@ _STEP_CHARACTERS = 2000
 
 _CASES = """
     select
-        case_id, cases.category, difficulty, case_hash, must_pass, inputs, expect, metadata, pairing, firmness,
+        case_id, cases.category, difficulty, case_hash, must_pass, pairing, firmness,
+        inputs::varchar as inputs, expect::varchar as expect, metadata::varchar as metadata,
         coalesce(case when compared then pairs.pass_rate end, measured.pass_rate) as pass_rate,
         case when compared then baseline_rate end as baseline_rate
     from cases
@@ -31,12 +36,13 @@ _CASES = """
     left join (from raw.pairs where baseline_run_id is not null) as pairs using (case_id)
     left join (select case_id, firmness from firmness) using (case_id)
 """
-# Parameters: the cases, the run, the longest text, whether to give prompts, the most calls a sample, the run
-# of each case's baseline, and how many characters to skip at the start of each case's long outputs.
+# Parameters: the cases and, for each, a run; the longest text; whether to give prompts; the most calls a sample;
+# for each case whether to give its second look, and how many characters to skip at the start of long outputs.
 # The system prompt and the latest turns say most of a long conversation.
 _SAMPLES = """
     with chosen as (
-        select unnest($1::varchar[]) as case_id, unnest($6::varchar[]) as source, unnest($7::bigint[]) as skipped
+        select unnest($1::varchar[]) as case_id, unnest($2::varchar[]) as run_id,
+            unnest($6::bool[]) as second_look, unnest($7::bigint[]) as skipped
     )
     select
         run_id, case_id, case_hash, sample, phase, outcome, latency_ms, cost_usd,
@@ -68,23 +74,49 @@ _SAMPLES = """
             for one, n in results.calls[:$5]
         ]] as calls
     from raw.results as results
-    join chosen using (case_id)
+    join chosen using (run_id, case_id)
     join cases using (run_id, case_id)
-    where (run_id = $2 and phase <> 'probe') or (run_id = source and phase = 'first')
+    where phase = 'first' or (second_look and phase = 'second_look')
     order by sample
 """
-# The steps of cases in which some sample has a transcript. Parameters as above, with the most steps a sample last.
+# The steps of the cases in which some sample has a transcript.
 _STEPS = f"""
-    with chosen as (
-        select unnest($1::varchar[]) as case_id, unnest($4::varchar[]) as source
-    )
+    with chosen as (select unnest($1::varchar[]) as case_id, unnest($2::varchar[]) as run_id)
     select run_id, case_id, phase, sample, kind, name, is_error,
         shortened(arguments, $3) as arguments, shortened(coalesce(text, result), $3) as text
-    from steps join chosen using (case_id)
-    where ((run_id = $2 and phase <> 'probe') or (run_id = source and phase = 'first')) and step < $5
-        and case_id in (select case_id from raw.results where {HAS_TRANSCRIPT})
+    from steps join chosen using (run_id, case_id)
+    where phase <> 'probe' and step < $4 and case_id in (select case_id from raw.results where {HAS_TRANSCRIPT})
     order by step
 """
+
+#: Gives what stands for a text in the packed data, cutting it to a length if one is given.
+PackText = Callable[..., object]
+
+
+@dataclass(frozen=True, slots=True)
+class Detail:
+    """How much of a sample is packed. By default all of it, but for the middle of long prompts."""
+
+    characters: int = 10**9  # of a text
+    step_characters: int = 10**9
+    calls: int = 10**6
+    steps: int = 10**6
+    prompts: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class SamplesOf:
+    """One case in one run."""
+
+    case_id: str
+    run_id: str
+    second_look: bool = True
+    skipped: int = 0  # characters, at the start of long outputs
+
+
+def unpacked(text: str | None, most: int | None = None) -> str | None:
+    """A `PackText` that leaves texts in their places."""
+    return text
 
 
 class _Texts:
@@ -106,13 +138,10 @@ class _Texts:
 
 
 def pack(
-    report: RunReader,
-    baseline: BaselineText,
-    diverged: dict[str, dict[int, Divergence]],
-    only: Collection[str] | None = None,
+    report: RunReader, baseline: BaselineText, diverged: dict[str, dict[int, Divergence]]
 ) -> dict[str, Any]:
-    """The data for cases.js: a list of `texts`, and `cases` that refer to them by position."""
-    cases = [case for case in _ranked(report) if only is None or case["case_id"] in only]
+    """The data for packed_cases.js: a list of `texts`, and `cases` that refer to them by position."""
+    cases = ranked(report)
     counts = {
         row["case_id"]: row["drawn"]
         for row in baseline.views.rows(
@@ -120,7 +149,7 @@ def pack(
         )
     }
     listed, room = [], MOST_SAMPLES
-    for case in cases[:MOST_CASES]:
+    for case in cases.head(MOST_CASES).iter_rows(named=True):
         if (room := room - counts.get(case["case_id"], 0)) < 0:
             break
         listed.append(case)
@@ -131,41 +160,63 @@ def pack(
         drawn = sum(counts.get(case_id, 0) for case_id in ids)
         most = min(10_000, max(_SHORTEST, _CHARACTERS // max(1, drawn) // 10 * 10))
         limits.append(most)
-        samples = defaultdict(list)
-        starts = _differences(report, baseline, ids, most)
-        sources, skipped = [baseline.sources.get(name) for name in ids], [starts.get(name, 0) for name in ids]
-        parameters = ids, report.run_id, most, detailed, 20 if detailed else 3, sources, skipped
-        for sample in baseline.views.rows(_SAMPLES, *parameters) if ids else ():
-            samples[sample["run_id"], sample["case_id"], sample["case_hash"]].append(sample)
-        steps = defaultdict(list)
-        wanted = ids, report.run_id, min(most, _STEP_CHARACTERS), sources, 500 if detailed else 30
-        for step in baseline.views.rows(_STEPS, *wanted) if ids and has_transcripts(baseline.views) else ():
-            steps[_key(step)].append(
-                (
-                    step["kind"],
-                    text(step["text"]),
-                    text(step["name"]),
-                    text(step["arguments"]),
-                    int(step["is_error"]),
-                )
-            )
-        for case in part:
-            now, before = (
-                [
-                    _sample(sample, steps[_key(sample)], text)
-                    for sample in samples[run_id, case["case_id"], case["case_hash"]]
-                ]
-                for run_id in (report.run_id, baseline.sources.get(case["case_id"]))
-            )
-            packed.append(_case(case, text, most) | {"now": now, "before": before})
-            if case["case_id"] in diverged:
-                packed[-1]["diverged"] = {str(n): one for n, one in diverged[case["case_id"]].items()}
+        detail = Detail(most, min(most, _STEP_CHARACTERS), *((20, 500, True) if detailed else (3, 30, False)))
+        packed += pack_cases(report, baseline, part, detail, text, _differences(report, baseline, ids, most))
+    for case in packed:
+        case["diverged"] = diverged.get(case["id"])
     return {
         "texts": list(text.numbers),
         "cases": packed,
         "unlisted": len(cases) - len(listed),
         "most": limits,
     }
+
+
+def pack_cases(
+    report: RunReader,
+    baseline: BaselineText,
+    cases: Sequence[dict[str, Any]],
+    detail: Detail,
+    text: PackText,
+    skipped: dict[str, int],
+) -> list[dict[str, Any]]:
+    """Pack rows of `ranked`, each with its samples `now` and `before`. cases.js unpacks them."""
+    wanted = []
+    for name in (case["case_id"] for case in cases):
+        wanted.append(SamplesOf(name, report.run_id, True, skipped.get(name, 0)))
+        if baseline.sources.get(name) not in (None, report.run_id):
+            wanted.append(SamplesOf(name, baseline.sources[name], False, skipped.get(name, 0)))
+    samples = pack_samples(baseline.views, wanted, detail, text)
+    return [
+        _case(case, text, detail.characters)
+        | {
+            "now": samples[report.run_id, case["case_id"], case["case_hash"]],
+            "before": samples[baseline.sources.get(case["case_id"], ""), case["case_id"], case["case_hash"]],
+        }
+        for case in cases
+    ]
+
+
+def pack_samples(
+    views: Views, wanted: Sequence[SamplesOf], detail: Detail, text: PackText
+) -> dict[tuple[str, str, str], list[Any]]:
+    """Packed samples by run, case and the case's hash. Hold-out cases give none."""
+    samples: dict[tuple[str, str, str], list[Any]] = defaultdict(list)
+    steps = defaultdict(list)
+    if not wanted:
+        return samples
+    chosen = [one.case_id for one in wanted], [one.run_id for one in wanted]
+    limits = detail.characters, detail.prompts, detail.calls
+    rows = views.rows(
+        _SAMPLES, *chosen, *limits, [one.second_look for one in wanted], [one.skipped for one in wanted]
+    )
+    if any(row["step_count"] for row in rows) and has_transcripts(views):
+        for step in views.rows(_STEPS, *chosen, detail.step_characters, detail.steps):
+            texts = map(text, (step["text"], step["name"], step["arguments"]))
+            steps[_key(step)].append((step["kind"], *texts, int(step["is_error"])))
+    for row in rows:
+        samples[row["run_id"], row["case_id"], row["case_hash"]].append(_sample(row, steps[_key(row)], text))
+    return samples
 
 
 def _differences(report: RunReader, baseline: BaselineText, ids: list[str], most: int) -> dict[str, int]:
@@ -182,30 +233,23 @@ def _differences(report: RunReader, baseline: BaselineText, ids: list[str], most
     return starts
 
 
-def _ranked(report: RunReader) -> list[dict[str, Any]]:
+def ranked(report: RunReader) -> pl.DataFrame:
+    """The visible cases: those that block first, then the others that got worse, those that improved, and the rest."""
     summary = report.summary
-    blocked = set(summary.blocked_categories)
-    named = {finding.case_id for finding in summary.findings_with(FindingStatus.REGRESSED)}
-
-    def rank(case: dict[str, Any]) -> tuple[Any, ...]:
-        rate = case["pass_rate"] or 0
-        change = 0 if case["baseline_rate"] is None else rate - case["baseline_rate"]
-        group = 0 if change < 0 or case["case_id"] in named else 1 if change else 2
-        blocks = case["case_id"] in named or (change < 0 and case["category"] in blocked)
-        return (
-            group,
-            not blocks,
-            case["firmness"] == "fragile",
-            -abs(change),
-            rate,
-            case["category"],
-            case["case_id"],
-        )
-
-    return sorted(report.views.rows(_CASES), key=rank)
+    named = pl.col("case_id").is_in(
+        [one.case_id for one in summary.findings_with(FindingStatus.REGRESSED) if one.case_id]
+    )
+    rate = pl.col("pass_rate").fill_null(0)
+    change = (rate - pl.col("baseline_rate")).fill_null(0)
+    blocks = named | ((change < 0) & pl.col("category").is_in(summary.blocked_categories))
+    group = pl.when(named | (change < 0)).then(0).when(change > 0).then(1).otherwise(2)
+    fragile = pl.col("firmness").eq_missing("fragile") & (change != 0)
+    return report.views.frame(_CASES).sort(
+        group, ~blocks, fragile, -change.abs(), rate, "category", "case_id"
+    )
 
 
-def _case(case: dict[str, Any], text: _Texts, most: int) -> dict[str, Any]:
+def _case(case: dict[str, Any], text: PackText, most: int) -> dict[str, Any]:
     labels = [
         case["difficulty"],
         case["must_pass"] and "must pass",
@@ -229,7 +273,7 @@ def _key(row: dict[str, Any]) -> tuple[object, ...]:
     return row["run_id"], row["case_id"], row["phase"], row["sample"]
 
 
-def _sample(sample: dict[str, Any], steps: list[Any], text: _Texts) -> tuple[Any, ...]:
+def _sample(sample: dict[str, Any], steps: list[Any], text: PackText) -> tuple[Any, ...]:
     calls = [
         (
             text(call["grader"] or call["role"]),
@@ -258,7 +302,7 @@ def _sample(sample: dict[str, Any], steps: list[Any], text: _Texts) -> tuple[Any
     )
 
 
-def _exchange(call: dict[str, Any], text: _Texts) -> tuple[Any, ...]:
+def _exchange(call: dict[str, Any], text: PackText) -> tuple[Any, ...]:
     if call["prompt"] is None:
         return ()
     return text(call["reply"]), [(text(role), text(said)) for role, said in call["prompt"]], call["turns"]

@@ -1,15 +1,19 @@
 """A suite's runs over commits, as figures and as one page."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
+from typing import Any
+
+import polars as pl
 
 from backslide.errors import InputError
 from backslide.reports.next_steps import NextStep, store_option
-from backslide.reports.templating import page
+from backslide.reports.templating import Page, PageMaker
 from backslide.states import Trigger, Verdict
 from backslide.store.files import Store
-from backslide.store.runs import complete_runs, newest_first
+from backslide.store.runs import StoredRun, complete_runs, newest_first
 from backslide.store.views import Views
 from backslide.summary import PassRate, Record, from_row
 from backslide.text.format import iso_time
@@ -41,12 +45,10 @@ _CASES = """
     select
         case_id, arg_max(category, started_at) as category,
         coalesce(min(pass_rate) < max(pass_rate), false) as moved,
-        list((list_position($1, run_id), passes, scored, case_hash) order by started_at) as results,
-        count(*) over () as total
+        list({'run_id': run_id, 'passes': passes, 'scored': scored, 'hash': case_hash} order by started_at) as results
     from summed
     group by case_id
     order by round(max(shift), 9) desc, avg(pass_rate), case_id
-    limit $2
 """
 
 
@@ -112,6 +114,11 @@ def gather(store: Store, suite: str | None = None, *, last: int = 60, partial: b
             f'The store at {store.name} has no complete{"" if partial else ", full"} run of "{suite or "any suite"}". '
             f"Its suites: {names}.{'' if partial else ' Add --partial to count smoke runs and other selections.'}"
         )
+    return history_of(store, found)
+
+
+def history_of(store: Store, found: Sequence[StoredRun]) -> History:
+    """The figures of these complete runs of one suite, which are given oldest first."""
     views = Views(store, [run.run_id for run in found])
     totals = {row["run_id"]: row for row in views.rows(f"select run_id, {_FIGURES} from run_metrics")}
     categories = _by_run(views, CategoryTrend, _CATEGORIES)
@@ -138,30 +145,39 @@ def gather(store: Store, suite: str | None = None, *, last: int = 60, partial: b
 
 
 def render(store: Store, history: History) -> str:
-    ids = [run.run_id for run in history.runs]
-    rows = Views(store, ids).rows(_CASES, ids, _MOST_CELLS // len(ids))
-    cases = []
-    for row in rows:
-        # For each run: passes, scored samples, and whether the case was edited since the run before.
-        cells: list[tuple[int, int, int] | None] = [None] * len(ids)
-        known = row["results"][0][3]
-        for place, passes, scored, content in row["results"]:
-            cells[place - 1], known = (passes, scored, int(content != known)), content
-        cases.append(
-            {"id": row["case_id"], "category": row["category"], "moved": row["moved"], "cells": cells}
-        )
-    unlisted = rows[0]["total"] - len(rows) if rows else 0
+    cases, page = cases_over_time(store, history), history_page(store, history)
+    listed = grid_rows(history, cases.head(_MOST_CELLS // len(history.runs)))
+    values = {**page.values, "unlisted": cases.height - len(listed)}
+    return PageMaker().write(replace(page, data={**page.data, "cases": listed}, values=values))
+
+
+def history_page(store: Store, history: History) -> Page:
+    """The page without its `cases`."""
     new_models = {run.run_id: run.served(role) for run, role, _ in reversed(_model_changes(history.runs))}
-    data = {"suite": history.suite, "runs": history.runs, "cases": cases, "new_models": new_models}
-    return page(
-        "history.html",
-        ["history.js"],
-        data,
-        suite=history.suite,
-        runs=history.runs,
-        unlisted=unlisted,
-        steps=_steps(store, history.runs),
-    )
+    values = {
+        "suite": history.suite,
+        "runs": history.runs,
+        "unlisted": 0,
+        "steps": _steps(store, history.runs),
+    }
+    return Page("history.html", ["history.js"], {"runs": history.runs, "new_models": new_models}, values)
+
+
+def cases_over_time(store: Store, history: History) -> pl.DataFrame:
+    """A row for each visible case, with its `results` in each run."""
+    return Views(store, [run.run_id for run in history.runs]).frame(_CASES)
+
+
+def grid_rows(history: History, cases: pl.DataFrame) -> list[dict[str, Any]]:
+    """For each case and run: passes, scored samples, and whether the case was edited since the run before."""
+    places = {run.run_id: place for place, run in enumerate(history.runs)}
+    rows = []
+    for case_id, category, moved, results in cases.iter_rows():
+        cells: list[tuple[int, int, int] | None] = [None] * len(places)
+        for before, one in pairwise([results[0], *results]):
+            cells[places[one["run_id"]]] = one["passes"], one["scored"], int(one["hash"] != before["hash"])
+        rows.append({"id": case_id, "category": category, "moved": moved, "cells": cells})
+    return rows
 
 
 def _steps(store: Store, runs: list[PastRun]) -> list[NextStep]:

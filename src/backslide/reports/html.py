@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from backslide.reports import explorer, transcripts
-from backslide.reports.baseline_text import FlipExample, find_baseline_text, flip_examples
+from backslide.reports.baseline_text import BaselineText, FlipExample, find_baseline_text, flip_examples
 from backslide.reports.category_table import category_table
 from backslide.reports.next_steps import NOTHING_TO_DO, next_steps, store_option
 from backslide.reports.reader import RunReader
-from backslide.reports.templating import page
+from backslide.reports.templating import Page, PageMaker
+from backslide.reports.transcripts import Divergence
 from backslide.store.views import Views
 from backslide.summary import Figures, Flip, from_row
 from backslide.text.diff import excerpts
@@ -19,7 +20,20 @@ _MOST_CATEGORIES, _FINEST, _MOST_BINS = 500, 24, 20
 
 
 def render(report: RunReader) -> str:
-    summary, baseline = report.summary, find_baseline_text(report)
+    baseline = find_baseline_text(report)
+    diverged = transcripts.of_worse_cases(report, baseline)
+    page, packed = report_page(report, baseline, diverged), explorer.pack(report, baseline, diverged)
+    values = {**page.values, "packed": packed | {"detailed": explorer.DETAILED_CASES}}
+    return PageMaker().write(
+        Page(page.template, ["packed_cases.js", *page.scripts], {**page.data, **packed}, values)
+    )
+
+
+def report_page(
+    report: RunReader, baseline: BaselineText, diverged: dict[str, dict[int, Divergence]]
+) -> Page:
+    """The page without its cases. A script that comes before its own must define `caseSource` (see case_list.js)."""
+    summary = report.summary
     # The baseline's costs and latencies are shown only if it ran as many cases. Other cases cost otherwise.
     alike = baseline.views.rows(
         'from run_metrics where run_id = ? and "cases" = ?', baseline.run_id, summary.total.cases
@@ -27,16 +41,11 @@ def render(report: RunReader) -> str:
     rows, worse, blocked = summary.categories_worst_first, summary.worse, set(summary.blocked_categories)
     culprits = [flip for flip in worse if flip.category in blocked] or worse
     reasons = Counter(flip.reason for flip in culprits if flip.reason).most_common(3)
-    diverged = transcripts.of_worse_cases(report, baseline)
-    data = explorer.pack(report, baseline, diverged)
-    data["spreads"] = {
+    spreads = {
         measure: _histogram(baseline.views, measure, report.run_id, baseline.run_id if alike else None)
         for measure in ("latency_ms", "cost_usd")
     }
-    return page(
-        "report.html",
-        ["vendor/diff.min.js", "cases.js", "report.js"],
-        data,
+    values = dict(  # noqa: C408
         summary=summary,
         compared=summary.compared,
         baseline=baseline,
@@ -52,12 +61,15 @@ def render(report: RunReader) -> str:
         examples=[_brief(one) for one in flip_examples(report, baseline, _typical(culprits, rows, reasons))],
         unpaired={kind: summary.unpaired_ids(kind) for kind in ("new", "edited", "removed")},
         models=report.views.rows('from models order by role desc, "calls" desc limit 20'),
-        packed=data | {"detailed": explorer.DETAILED_CASES},
+        packed=None,
     )
+    scripts = ["vendor/diff.min.js", "cases.js", "case_list.js", "report.js"]
+    return Page("report.html", scripts, {"spreads": spreads}, values)
 
 
 def _brief(example: FlipExample) -> FlipExample:
-    before, now = excerpts(*(" ".join((text or "").split()) for text in (example.before, example.now)), 180)
+    before, now = (" ".join((text or "").split()) for text in (example.before, example.now))
+    before, now = excerpts(before, now, 180)
     return replace(example, before=example.before and before, now=now)
 
 

@@ -59,7 +59,9 @@ def case_details(
     views = Views(report.store, [report.run_id, *filter(None, [baseline_id])])
     samples = _samples(views, report.run_id, case_id, prompts)
     before = _samples(views, baseline_id, case_id, prompts) if baseline_id else []
-    diverged = divergences(views, report.run_id, {case_id: baseline_id} if before else {}).get(case_id, {})
+    diverged = divergences(
+        views, report.run_id, {case_id: baseline_id} if baseline_id and before else {}
+    ).get(case_id, {})
     for sample in samples:
         sample["diverged"] = diverged.get(sample["sample"]) if sample["phase"] == Phase.FIRST else None
     return {
@@ -72,7 +74,7 @@ def case_details(
 
 
 def _samples(views: Views, run_id: str, case_id: str, prompts: bool) -> list[dict[str, Any]]:
-    samples = {
+    samples: dict[tuple[str, int], dict[str, Any]] = {
         (row["phase"], row["sample"]): row | {"calls": [], "steps": []}
         for row in views.rows(_SAMPLES, run_id, case_id)
     }

@@ -87,8 +87,8 @@ def show(report: RunReader, console: Console) -> None:
     if steps := next_steps(summary, store_option(report.store)):
         console.print("\nNext", style="bold")
         for step in steps:
-            line = Text.assemble(f"  {inert(step.command)}", (f"  # {step.purpose}", "dim"))
-            console.print(line, soft_wrap=True)
+            advice = Text.assemble(f"  {inert(step.command)}", (f"  # {step.purpose}", "dim"))
+            console.print(advice, soft_wrap=True)
 
 
 def _section(console: Console, title: str, lines: list[str], most: int = _MOST_LINES) -> None:

@@ -33,7 +33,7 @@ def excerpts(one: str, other: str, most: int) -> tuple[str, str]:
         one, other = f"…{one[skipped:]}", f"…{other[skipped:]}"
     words = [re.findall(r"\s+|\S{1,30}", text[: 30 * _MOST_WORDS])[:_MOST_WORDS] for text in (one, other)]
     sides = ["", ""]
-    for tag, *bounds in SequenceMatcher(None, *words).get_opcodes():
+    for tag, *bounds in SequenceMatcher(None, words[0], words[1]).get_opcodes():
         for n, (start, end) in enumerate((bounds[:2], bounds[2:])):
             part = "".join(words[n][start:end])
             if tag == "equal" and len(part) > 3 * context:

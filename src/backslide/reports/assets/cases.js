@@ -1,6 +1,5 @@
 // One case of the report: its samples on both sides. explorer.py packs what is unpacked here.
-// A row sends two bubbling events, so that other scripts can add to it: "case-drawn" and "sample-drawn".
-const text = (number) => (number == null ? null : data.texts[number]);
+// A row sends bubbling events, so that other scripts can add to it: "case-drawn", "sample-drawn" and "case-reached".
 
 const FIRMNESS = {
   firm: ["firm: it passed however the baseline's prompt was laid out"],
@@ -53,7 +52,7 @@ function gradeLine([name, passed, score, reason]) {
 function callDetails([role, model, tokens, replayed, error, tools, toolNames, reply, prompt = [], turns = 0]) {
   const facts = [text(model), tokens != null && plural(tokens, "token"), replayed && "replayed", error != null && "failed"];
   const part = (label, number) => number != null && [make("p.note", label), block(readable(text(number)))];
-  const skipped = turns > prompt.length && make("p.note", `${plural(turns - prompt.length, "earlier turn")} left out`);
+  const skipped = turns > prompt.length && make("p.note.skipped", `${plural(turns - prompt.length, "earlier turn")} left out`);
   return make(
     "details.call.fold",
     make("summary", `Call by ${text(role)}${toolNames == null ? "" : ` → ${text(toolNames)}`}: ${facts.filter(Boolean).join(", ")}`),
@@ -117,33 +116,37 @@ function picker(side, redraw) {
 
 /** Opens on the samples that show the change: for a case that got worse, a pass before and a failure now. A sample that a search found comes first. */
 function comparison(item, terms) {
-  const sides = [["Baseline", item.before, item.was], ["This run", item.now, item.rate]].map(([title, packed, rate], place) => {
+  // `item.sides` has any number of runs, each with a title, a pass rate and samples. The last stands for this run.
+  const given = item.sides ?? [{ title: "Baseline", packed: item.before, rate: item.was, run: item.source }, { title: "This run", packed: item.now, rate: item.rate }];
+  const sides = given.map(({ title, packed, rate, run }, place) => {
     const samples = packed.map(unpack);
-    const wanted = (item.was != null && item.rate > item.was) === (place === 1);
+    const wanted = (given[0].rate != null && given.at(-1).rate > given[0].rate) === (place === given.length - 1);
     const found = samples.filter((_, n) => searched(packed[n]).some((number) => terms.some((term) => text(number).toLowerCase().includes(term))));
     const among = found.length ? found : samples;
     const shown = among.find((sample) => (sample.outcome === "pass") === wanted) ?? among[0];
-    return { title, rate, samples, shown, buttons: [], body: make("div.sample") };
+    return { title, rate, run, samples, shown, buttons: [], body: make("div.sample") };
   });
   function redraw() {
-    const outputs = marked(...sides.map((side) => readable(side.shown?.output)));
+    const texts = sides.map((side) => readable(side.shown?.output));
+    const pairs = texts.slice(1).map((other) => marked(texts[0], other));
+    const outputs = [pairs[0]?.[0] ?? [texts[0]], ...pairs.map((pair) => pair[1])];
     const [before, now] = sides.map((side) => side.shown);
     const found = now && !now.secondLook && item.diverged?.[now.number];
     const marks = found && found.baseline_sample === before?.number ? [[found.baseline_step, "First difference"], [found.step, `First difference: ${found.words}`]] : [];
     sides.forEach((side, place) => {
       side.buttons.forEach((button, index) => (button.ariaPressed = side.samples[index] === side.shown));
-      const missing = make("p.note", place ? "This case was not sampled." : "The baseline's outputs for this case are not in this store.");
+      const missing = make("p.note", place || item.sides ? "This case was not sampled." : "The baseline's outputs for this case are not in this store.");
       side.body.replaceChildren(...make("div", side.shown ? sampleParts(side.shown, outputs[place], marks[place]) : missing).childNodes);
       side.body.querySelectorAll(".text, .grades li").forEach((element) => markTerms(element, terms));
       const hits = [...side.body.querySelectorAll("mark")].map((mark) => mark.closest(".fold"));
       if (hits.every(Boolean)) for (let fold = hits[0]; fold; fold = fold.parentNode.closest(".fold")) fold.open = true;
       requestAnimationFrame(() => {
         side.body.querySelectorAll(".text").forEach(scrollToMark);
-        side.body.dispatchEvent(new CustomEvent("sample-drawn", { bubbles: true, detail: { item, sample: side.shown, isBaseline: !place } }));
+        side.body.dispatchEvent(new CustomEvent("sample-drawn", { bubbles: true, detail: { item, sample: side.shown, run: side.run } }));
       });
     });
   }
-  const panels = sides.filter((side, place) => place || side.shown || side.rate != null).map((side) => {
+  const panels = sides.filter((side, place) => place || item.sides || side.shown || side.rate != null).map((side) => {
     const title = make("h3", side.title, side.rate != null && make("span.soft", ` passed ${percent(side.rate)}`));
     return make("div.side", make("div.heading", title, picker(side, redraw)), side.body);
   });
@@ -151,22 +154,58 @@ function comparison(item, terms) {
   return make("div.sides", panels);
 }
 
-/** `terms` are those of a search, to be marked. */
-function caseRow(item, terms = []) {
+/** `terms` are those of a search, to be marked. `load` gives the whole case, if `item` lacks its samples. */
+function caseRow(item, terms, load) {
   const change = item.was == null || item.was === item.rate ? "" : item.rate < item.was ? "worse" : "better";
   const rates = make(`span.rates.${change}`, item.was != null && make("span.soft", `${percent(item.was)} → `), make("b", percent(item.rate)));
+  if (item.rates) rates.replaceChildren(item.rates.map(percent).join(" · "));
   const input = item.inputs.map(([, value]) => text(value).slice(0, 200)).join(" · ");
   const row = make("details.case", make("summary", make("b", item.id), make("span.soft", item.category, change && item.firmness && [" ", make("span.badge", item.firmness)]), make("span.input", input), rates));
   row.dataset.case = item.id;
   [...row.firstChild.children].slice(0, 3).forEach((element) => markTerms(element, terms));
-  row.addEventListener("toggle", () => {
+  drawOnOpening(row, () => (item.now || item.sides ? item : load(item.id)), terms);
+  return row;
+}
+
+function drawOnOpening(row, load, terms = []) {
+  row.addEventListener("toggle", async () => {
+    const item = await load();
     const named = (list, prefix) => list.flatMap(([name, value]) => [make("dt", prefix + name), make("dd", readable(text(value)))]);
     const link = Object.assign(make("a.note", "Link to this case"), { href: addressOf({ case: item.id }) });
-    const about = [make("dt", "case"), make("dd", [item.category, ...item.labels, ...(FIRMNESS[item.firmness] ?? []), ""].join(" · "), link)];
+    const about = [make("dt", "case"), make("dd", [item.category, ...item.labels, ...(FIRMNESS[item.firmness] ?? [])].join(" · "), row.dataset.case && [" · ", link])];
     const fields = make("dl.fields", about, named(item.inputs, ""), named(item.expect, "expect."), named(item.metadata, "metadata."));
     fields.querySelectorAll("dd").forEach((element) => markTerms(element, terms));
     row.append(make("div.inside", fields, comparison(item, terms)));
+    if (document.activeElement === row.firstChild && row.dataset.reached) row.scrollIntoView();
     row.dispatchEvent(new CustomEvent("case-drawn", { bubbles: true, detail: { item } }));
   }, { once: true });
-  return row;
 }
+
+/** The case that has the focus, or else the first open one. */
+const currentCase = () => document.activeElement.closest(".case") ?? document.querySelector(".case[open]");
+
+function goTo(row) {
+  row.open = row.dataset.reached = true;
+  row.firstChild.focus({ preventScroll: true });
+  row.scrollIntoView();
+  row.dispatchEvent(new CustomEvent("case-reached", { bubbles: true }));
+}
+
+/** The first press goes to the open case, and later ones close it and open its neighbour. */
+function step(direction) {
+  const row = currentCase() ?? document.querySelector(".case");
+  if (!row?.contains(document.activeElement)) return row && goTo(row);
+  if (row[direction]) {
+    row.open = false;
+    goTo(row[direction]);
+  } else if (direction === "nextElementSibling" && byId("more")?.hidden === false) {
+    row.open = false;
+    byId("more").click();
+  }
+}
+onKey("j", () => step("nextElementSibling"));
+onKey("k", () => step("previousElementSibling"));
+onKey("s", () => {
+  const buttons = [...(currentCase()?.querySelectorAll(".side:last-child .picks button") ?? [])];
+  buttons[(buttons.findIndex((button) => button.ariaPressed === "true") + 1) % buttons.length]?.click();
+});

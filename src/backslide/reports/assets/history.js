@@ -108,7 +108,7 @@ function caseRow(item) {
     const tone = !scored ? "" : passes === scored ? "pass" : passes ? "watch" : "fail";
     return make(`td.${tone}.${model}`, scored ? `${passes}/${scored}` : "?", edited ? "*" : null);
   });
-  return make("tr", Object.assign(make("th", item.id, make("small.under", item.category)), { scope: "row" }), cells);
+  return make("tr", Object.assign(make("th", globalThis.linkToCase?.(item.id) ?? item.id, make("small.under", item.category)), { scope: "row" }), cells);
 }
 
 const showCharts = paged(byId("charts"), byId("more-charts"), 13, trend);
@@ -119,29 +119,38 @@ function drawTrends() {
   showCharts(slices());
 }
 
-const showCases = paged(byId("list"), byId("more"), 20, caseRow);
-function filter() {
-  const terms = termsOf(byId("search").value);
-  const all = terms.length > 0 || chosen(byId("show")) === "all";
-  const shown = data.cases.filter((item) => (all || item.moved) && terms.every((term) => `${item.id} ${item.category}`.toLowerCase().includes(term)));
-  byId("count").textContent = `${count(shown.length)} of ${plural(data.cases.length, "case")}`;
-  showCases(shown);
+/** Gives { cases, matching, moved, total }: the next rows from `offset`, and the counts. The viewer asks its server instead. */
+const findRows = globalThis.askForRows ?? (({ show, q, offset }) => {
+  const terms = termsOf(q);
+  const found = data.cases.filter((item) => (terms.length || show === "all" || item.moved) && terms.every((term) => `${item.id} ${item.category}`.toLowerCase().includes(term)));
+  return { cases: found.slice(offset, offset + 20), matching: found.length, moved: data.cases.filter((item) => item.moved).length, total: data.cases.length };
+});
+
+const latest = latestOnly(findRows);
+async function filter(offset = 0) {
+  const found = await latest({ show: chosen(byId("show")), q: byId("search").value, offset });
+  if (!found) return;
+  if (!found.moved && chosen(byId("show")) === "moved") return choose(byId("show"), "all"), filter();
+  byId("show").querySelectorAll("small").forEach((small, place) => (small.textContent = count([found.moved, found.total][place])));
+  byId("count").textContent = `${count(found.matching)} of ${plural(found.total, "case")}`;
+  if (!offset) byId("list").replaceChildren();
+  byId("list").append(...found.cases.map(caseRow));
+  byId("more").hidden = byId("list").children.length >= found.matching;
   byId("grid").scrollLeft = byId("grid").scrollWidth;
 }
+byId("more").addEventListener("click", () => filter(byId("list").children.length));
 
-const moved = data.cases.filter((item) => item.moved).length;
-const first = moved ? "moved" : "all";
 const remember = () => writeAddress({ measure: chosen(byId("measure")), show: chosen(byId("show")), q: byId("search").value });
 function follow() {
   const wanted = readAddress();
   choose(byId("measure"), wanted.measure, "rate");
-  choose(byId("show"), wanted.show, first);
+  choose(byId("show"), wanted.show, "moved");
   byId("search").value = wanted.q ?? wanted.case ?? "";
   drawTrends();
   filter();
 }
 choices(byId("measure"), Object.entries(MEASURES).map(([name, { label }]) => [name, label]), "rate", () => (drawTrends(), remember()));
-choices(byId("show"), [["moved", "Changed", moved], ["all", "All", data.cases.length]], first, () => (filter(), remember()));
+choices(byId("show"), [["moved", "Changed", 0], ["all", "All", 0]], "moved", () => (filter(), remember()));
 byId("search").addEventListener("input", () => (filter(), remember()));
 addEventListener("hashchange", follow);
 follow();

@@ -1,5 +1,7 @@
-// What both pages share. Text reaches the document only as text nodes.
+// What all pages share. Text reaches the document only as text nodes.
 const data = JSON.parse(document.getElementById("data").textContent);
+/** A text, from itself or from its number among the page's texts. */
+const text = (packed) => (typeof packed === "number" ? data.texts[packed] : (packed ?? null));
 const byId = (id) => document.getElementById(id);
 
 /** An element from "tag.class.class", and its children, of which null and false are skipped. */
@@ -108,6 +110,26 @@ function paged(parent, button, size, draw) {
   };
 }
 
+/** Wraps a function whose answers may come late. An answer is null if a later call has been made meanwhile. */
+function latestOnly(ask) {
+  let calls = 0;
+  return async (...values) => {
+    const own = ++calls;
+    const answer = await ask(...values);
+    return own === calls ? answer : null;
+  };
+}
+
+/** Calls `action` on a key, unless the reader is typing or a dialog is open. */
+function onKey(key, action) {
+  document.addEventListener("keydown", (event) => {
+    const busy = event.target.matches("input[type=search], input[type=text], textarea, select") || document.querySelector("dialog[open]");
+    if (event.key !== key || busy || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    action();
+  });
+}
+
 const colour = (name, alpha = "") => () => getComputedStyle(document.body).getPropertyValue(`--${name}`) + alpha;
 const axis = (settings) => ({
   stroke: colour("soft"),
@@ -127,9 +149,4 @@ function chart(parent, label, settings, series) {
   return plot;
 }
 
-document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && !event.target.matches("input[type=search], input[type=text], textarea") && byId("search")) {
-    event.preventDefault();
-    byId("search").focus();
-  }
-});
+onKey("/", () => byId("search")?.focus());

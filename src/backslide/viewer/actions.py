@@ -1,0 +1,163 @@
+"""The actions that write the team's files. Each is asked for twice: to show the change, and then to make it.
+
+The first answer has a `version` of the file. The second request brings it back, and is refused if the file differs.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from backslide.commands import accept as baselines
+from backslide.commands import add_bug as bugs
+from backslide.errors import InputError
+from backslide.flows.evaluate import evaluate
+from backslide.options import Execution, Options
+from backslide.states import Verdict
+from backslide.store.files import Store
+from backslide.suite import Suite
+from backslide.text.diff import line_diff
+from backslide.text.format import one_line
+from backslide.text.json import digest, from_json, to_text
+from backslide.text.phrases import plural
+from backslide.viewer.web import Ask, get, post
+
+_MOST_LINES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class FileChange:
+    """What an action would do to a file, or has done."""
+
+    file: str
+    version: str  # of the file as it was read
+    message: str
+    diff: list[str] = field(default_factory=list)  # lines that start with +, - or a space
+    notes: list[str] = field(default_factory=list)
+    written: bool = False
+
+
+def version_of(path: Path, expected: str | None = None) -> str:
+    """A hash of a file's path and content. Raises InputError if it is not the `expected` one."""
+    found = digest(os.fsencode(path) + (b"\0" + path.read_bytes() if path.exists() else b""))
+    if expected not in (None, found):
+        raise InputError(
+            f"{os.path.relpath(path)} has changed since you saw the change. Nothing was written. Look again."
+        )
+    return found
+
+
+def accept(
+    suite: Suite, store: Store, version: str | None, run_id: str, case_id: str, reason: str, probes: bool
+) -> FileChange:
+    """Accept a run, or one of its cases, as `backslide accept` does."""
+    read = version_of(suite.baseline_file, version)
+    approval = baselines.Approval([case_id] if case_id else (), reason=reason.strip() or None)
+    run = baselines.run_to_accept(suite, store, run_id)
+    probing = baselines.ProbeSettings(Execution(store.name, direct=True)) if probes else None
+    result = baselines.accept(suite, store, run_id, approval, probing=probing, dry_run=version is None)
+    if run.verdict == Verdict.REGRESSION and not case_id:
+        result.notes.append("That run was blocked as a regression, so this lowers the baseline.")
+    moved = [one for one in result.changes if one.before != one.after]
+    diff = [
+        f"{sign}{one.case}: {outcomes}"
+        for one in moved[:_MOST_LINES]
+        for sign, outcomes in (("-", one.before), ("+", one.after))
+        if outcomes
+    ]
+    diff += [f" and {plural(len(moved) - _MOST_LINES, 'more case')}"] * (len(moved) > _MOST_LINES)
+    size = f"{plural(result.cases, 'case')} x {plural(result.samples, 'sample')}"
+    message = (
+        f"Accepted {size}."
+        if version
+        else f"This accepts {size}. A letter is a sample: P passed, and F failed."
+    )
+    return FileChange(os.path.relpath(result.file), read, message, diff, result.notes, version is not None)
+
+
+def add_bug(
+    suite: Suite,
+    store: Store,
+    version: str | None,
+    run_id: str,
+    case_id: str,
+    expect: str,
+    note: str,
+    force: bool,
+) -> FileChange:
+    """Add a stored case's input as an open bug, as `backslide cases add --case` does."""
+    found = bugs.from_store(suite, store, run_id, case_id)
+    found.expect.clear()  # The form starts from them, so `expect` is all that is wanted.
+    bug = bugs.prepare_bug(
+        suite, bugs.described(found, id=None, category=None, expected=None, expect=expect, note=note)
+    )
+    file, read = os.path.relpath(bug.file), version_of(bug.file, version)
+    diff = [f"+{name}: {to_text(value)}" for name, value in asdict(bug.case).items() if value]
+    if version is None:
+        message = "The case is first run, which may call models. It is added as an open bug if it fails."
+        return FileChange(file, read, message, diff, bug.notes)
+    report = evaluate(bug.trial, Options.of(store=store.name, direct=True, compare=False))
+    version_of(bug.file, version)
+    result = bugs.add_if_failing(suite, bug, report.views, report.run_id, force=force)
+    message = f"It failed {result.failed} of {plural(result.samples, 'sample')}"
+    message += f": {one_line(result.reason)}" if result.reason else "."
+    return FileChange(file, read, message, diff if result.added else [], result.notes, result.added)
+
+
+def correct(
+    suite: Suite, store: Store, version: str | None, run_id: str, case_id: str, expect: str
+) -> FileChange:
+    """Replace a case's expectations in its file."""
+    from backslide.commands.edit_case import edit_case
+
+    try:
+        wanted = from_json(expect)
+    except ValueError as error:
+        raise InputError(f"The expectations are not JSON: {error}") from None
+    if not isinstance(wanted, dict):
+        raise InputError('The expectations are a JSON object, such as {"output": "yes"}.')
+    edited = edit_case(suite, case_id, expect=wanted, dry_run=True)
+    read = version_of(edited.file, version)
+    if version is not None:
+        edited = edit_case(suite, case_id, expect=wanted)
+    # The lines around the edit may be those of hold-out cases.
+    diff = [line for line in line_diff(edited.before, edited.after).text.splitlines() if line[:1] in "+-"]
+    notes = ["An edited case is not compared until a run of it is accepted."]
+    message = (
+        "The case was corrected."
+        if version
+        else "This corrects the case."
+        if diff
+        else "This changes nothing."
+    )
+    return FileChange(os.path.relpath(edited.file), read, message, diff, notes, version is not None)
+
+
+def _on_run(
+    action: Callable[..., FileChange], *texts: str, flag: str | None = None
+) -> Callable[[Ask], FileChange]:
+    """A route that calls `action` with the request's version, run and case, then these values."""
+
+    def answer(ask: Ask) -> FileChange:
+        opened, case_id = ask.run(), ask.text("case", "")
+        if case_id or action is not accept:
+            opened.case(case_id)
+        values = [*(ask.text(name, "") for name in texts), *([ask.flag(flag)] if flag else [])]
+        version = ask.text("version", "") or None
+        return ask.site.with_suite(opened.run, action, version, opened.run_id, case_id, *values)
+
+    return answer
+
+
+def expectations(ask: Ask) -> str:
+    """A case's expectations as JSON text, which keeps long numbers whole."""
+    return json.dumps(json.loads(ask.run().case(ask.text("case"))["expect"]), indent=2, ensure_ascii=False)
+
+
+ROUTES = [
+    get("/api/expectations", expectations),
+    post("/api/accept", _on_run(accept, "reason", flag="probes")),
+    post("/api/bug", _on_run(add_bug, "expect", "note", flag="force")),
+    post("/api/correct", _on_run(correct, "expect")),
+]

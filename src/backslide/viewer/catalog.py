@@ -1,0 +1,122 @@
+"""The list of a store's runs, kept in memory so that a page need not read thousands of files."""
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from backslide.errors import InputError
+from backslide.states import RunStatus
+from backslide.store.files import Store
+from backslide.store.runs import StoredRun, describe_all
+from backslide.store.views import Views
+
+_BATCH = 250
+_PROGRESS = """
+    select
+        (select count(*) from raw.results where phase = 'first') as done,
+        (select count(*) from raw.cases where selected) as "cases"
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class LiveProgress:
+    done: int  # first samples
+    total: int
+
+
+@dataclass(frozen=True, slots=True)
+class RunSize:
+    cases: int
+    pass_rate: float | None
+
+
+class Catalog:
+    """A complete run never changes, so only new and unfinished runs are read again."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._runs: dict[str, StoredRun] = {}
+        self._read_at: dict[str, int] = {}  # the time of each run's folder when it was read
+        self._sizes: dict[str, RunSize] = {}
+        self.damaged: dict[str, str] = {}  # why a run could not be read
+
+    def runs(self, suite: str | None = None) -> list[StoredRun]:
+        """The newest first. Those made for another run's sake are left out."""
+        found = [run for run in self._current() if not run.internal and suite in (None, run.suite)]
+        return sorted(found, key=lambda run: (run.run_id[:15], run.started_at), reverse=True)
+
+    def run(self, run_id: str) -> StoredRun:
+        if (run := self._runs.get(run_id)) and run.status == RunStatus.COMPLETE:
+            return run
+        for run in self._current():
+            if run.run_id == run_id:
+                return run
+        raise InputError(
+            self.damaged.get(run_id) or f'The store at {self._store.name} has no run "{run_id}".'
+        )
+
+    def sizes(self, runs: Sequence[StoredRun]) -> dict[str, RunSize]:
+        """The sampled cases and the pass rate of each complete run."""
+        if new := [
+            run.run_id for run in runs if run.status == RunStatus.COMPLETE and run.run_id not in self._sizes
+        ]:
+            query = "select run_id, count(*) as size, favg(pass_rate) as rate from raw.case_metrics group by run_id"
+            with suppress(InputError):  # A damaged run's own page names the file.
+                for row in Views(self._store, new).rows(query):
+                    self._sizes[row["run_id"]] = RunSize(row["size"], row["rate"])
+        return self._sizes
+
+    def progress(self, run: StoredRun) -> LiveProgress | None:
+        """How far a run is, if it is under way on this machine. That counts the results that are still in journals."""
+        if run.status == RunStatus.COMPLETE or not _is_locked(self._store.journals / f"{run.run_id}.lock"):
+            return None
+        [row] = Views(self._store, [run.run_id]).rows(_PROGRESS)
+        done, total = row["done"], row["cases"] * run.samples_per_case
+        for journal in self._store.journals.glob(f"{run.run_id}.*.jsonl"):
+            with suppress(FileNotFoundError):
+                done += journal.read_bytes().count(b"\n")
+        return LiveProgress(min(done, total), total)
+
+    def _current(self) -> list[StoredRun]:
+        with self._lock:
+            ids = self._store.run_ids()
+            stale = [run_id for run_id in ids if self._is_stale(run_id)]
+            for start in range(0, len(stale), _BATCH):
+                self._read(stale[start : start + _BATCH])
+            return [self._runs[run_id] for run_id in ids if run_id in self._runs]
+
+    def _is_stale(self, run_id: str) -> bool:
+        if run_id in self._runs and self._runs[run_id].status == RunStatus.COMPLETE:
+            return False
+        known, self._read_at[run_id] = self._read_at.get(run_id), 0
+        with suppress(FileNotFoundError):
+            self._read_at[run_id] = self._store.folder(run_id).stat().st_mtime_ns
+        return known != self._read_at[run_id] or self._store.bucket is not None
+
+    def _read(self, ids: list[str]) -> None:
+        """One damaged run must not hide the others, so a batch that fails is halved."""
+        try:
+            self._runs |= {run.run_id: run for run in describe_all(Views(self._store, ids))}
+        except InputError as error:
+            if len(ids) == 1:
+                self.damaged[ids[0]] = str(error)
+            else:
+                self._read(ids[: len(ids) // 2])
+                self._read(ids[len(ids) // 2 :])
+
+
+def _is_locked(path: Path) -> bool:
+    """Whether a process holds a run's lock. Unlike `journal.is_claimed`, this recovers and removes nothing."""
+    if os.name == "nt":
+        return path.exists()
+    import fcntl
+
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -1,0 +1,88 @@
+"""One run: the report's own page, with its cases asked for as they are needed, and whole."""
+
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from backslide.reports import explorer
+from backslide.reports.templating import Page
+from backslide.reports.transcripts import divergences
+from backslide.states import RunStatus
+from backslide.store.notes import read_notes
+from backslide.viewer.case_search import FoundCases, choices, find_cases
+from backslide.viewer.runs import live_state
+from backslide.viewer.site import OpenRun
+from backslide.viewer.web import Ask, get
+
+_RATE, _WAS = pl.col("pass_rate"), pl.col("baseline_rate")
+
+
+def run_page(ask: Ask) -> Page:
+    opened = ask.site.open_run(ask.text("id"), ask.text("comparison", "") or None)
+    page, run = opened.page, opened.run
+    live = None if run.status == RunStatus.COMPLETE else live_state(ask.site)
+    source = {"path": "api/cases", "values": {"run": run.run_id, "comparison": opened.comparison_id}}
+    data = {
+        "run": run.run_id,
+        "suite": run.suite,
+        "source": source,
+        "live": live,
+        "canAct": bool(run.suite_file),
+    }
+    return replace(
+        page,
+        template="run.html",
+        scripts=["asked_cases.js", *page.scripts, "samples.js", "actions.js"],
+        data={**page.data, **data},
+        values={
+            **page.values,
+            "suite": run.suite,
+            "run": run,
+            "progress": live and live.progress.get(run.run_id),
+        },
+    )
+
+
+def cases(ask: Ask) -> FoundCases:
+    opened = ask.run()
+    return find_cases(ask, opened.cases, _filters(opened), opened.baseline.views)
+
+
+def case_choices(ask: Ask) -> dict[str, list[str]]:
+    opened = ask.run()
+    return choices(opened.cases, _filters(opened))
+
+
+def one_case(ask: Ask) -> dict[str, Any] | None:
+    """A case with all its samples on both sides, or None."""
+    opened, case_id = ask.run(), ask.text("case")
+    rows, baseline = opened.cases.filter(case_id=case_id).to_dicts(), opened.baseline
+    for case in explorer.pack_cases(opened, baseline, rows, explorer.Detail(), explorer.unpacked, {}):
+        source = baseline.sources.get(case_id)
+        if source and case["was"] and (case["rate"] or 0) < case["was"] and opened.summary.spend:
+            case["diverged"] = divergences(baseline.views, opened.run_id, {case_id: source}).get(case_id)
+        return case | {"source": source}
+    return None
+
+
+def _filters(opened: OpenRun) -> dict[str, pl.Expr]:
+    noted = [note.case_id for note in read_notes(opened.store, opened.run_id)]
+    return {
+        "worse": _RATE.lt(_WAS),
+        "broke": _RATE.lt(_WAS) & pl.col("firmness").eq("firm"),
+        "better": _RATE.gt(_WAS),
+        "failing": _RATE.lt(1),
+        "flaky": _RATE.is_between(0, 1, closed="none"),
+        "errors": pl.col("has_errors"),
+        "noted": pl.col("case_id").is_in(noted),
+        "all": pl.lit(True),
+    }
+
+
+ROUTES = [
+    get("/run", run_page),
+    get("/api/cases", cases),
+    get("/api/cases/choices", case_choices),
+    get("/api/cases/one", one_case),
+]
