@@ -12,6 +12,7 @@ from backslide.baseline.changes import Change
 from backslide.calibration.status import JudgeStatus
 from backslide.gate.decision import Finding, FindingStatus
 from backslide.states import Outcome, Verdict
+from backslide.store.blame import Blame
 from backslide.store.runs import StoredRun
 from backslide.text.format import iso_time
 
@@ -199,6 +200,7 @@ class Summary:
     spend: list[RoleSpend]
     changes: list[Change]
     judges: list[JudgeStatus]
+    blame: Blame | None  # if `backslide blame` was run for it
     sensitivity: str | None
     notes: list[str]
 

@@ -13,6 +13,8 @@ from backslide import Case, Gate, Grade, Suite
 from backslide.reports import html, markdown, wording
 from backslide.reports.category_table import category_table
 from backslide.reports.next_steps import next_steps
+from backslide.store.blame import Blame, BlameOutcome, Culprit, EditKind, write_blame
+from backslide.store.files import Store
 
 # The answers come from the environment, so that no change to a file or a prompt is seen.
 SUITE = """
@@ -64,8 +66,33 @@ def test_an_accepted_case_shows_the_accepted_samples(run, cli):
     for text in (run.comment(), cli("show", "--case", "c0").out):
         assert "good-new" in text and "good-old" not in text
     steps = commands(blocked.out)
-    assert [step[0] for step in steps] == ["show", "blame", "accept", "accept"]
-    assert [cli(*step).code for step in steps if step[0] != "blame"] == [0, 0, 0]
+    assert [step[0] for step in steps] == ["show", "view", "blame", "accept", "accept"]
+    assert [cli(*step).code for step in steps if step[0] not in ("view", "blame")] == [0, 0, 0]
+
+
+def test_blames_answer_leads_every_format_and_marks_the_line(run, cli, monkeypatch):
+    run("good,good,good,good")
+    cli("accept", "suite.py", "--samples", 3)
+    run("bad,bad,bad,bad")
+    store = Store()
+    edit = Culprit("a,b/prompt.txt", 7, "Be curt.", "Be kind.", EditKind.CHANGED)
+    write_blame(
+        store, Blame(store.run_ids()[-1], BlameOutcome.FOUND, "100% of shop broke at line 7.", [edit])
+    )
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    written = cli("report", "--markdown", "c.md", "--html", "r.html")
+    assert (
+        "::error file=a%2Cb/prompt.txt,line=7,title=Backslide::100%25 of shop broke at line 7.\n"
+        in written.out
+    )
+    assert (
+        run.comment().index("broke at line 7") < run.comment().index("Blocked")
+        and "curt" not in run.comment()
+    )
+    assert "Be curt." in (run.folder / "r.html").read_text().partition("</header>")[0]
+    shown = cli("show").out
+    assert "-Be kind.\n    +Be curt." in shown and "backslide blame" not in shown
+    assert cli("show", "--json").json["blame"]["culprits"][0]["line"] == 7
 
 
 def test_a_task_that_changes_folder_does_not_move_the_reports(run, monkeypatch):

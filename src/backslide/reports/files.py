@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backslide.errors import InputError
+from backslide.text.escape import workflow_command
 
 if TYPE_CHECKING:
     from backslide.reports.reader import RunReader
@@ -78,6 +79,13 @@ class Outputs:
             if kind == "markdown" and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
                 with Path(summary).open("a", encoding="utf-8") as file:
                     file.write(f"{text}\n")
+        if self.markdown and os.environ.get("GITHUB_ACTIONS") and (blame := report.summary.blame):
+            for edit in blame.culprits:  # GitHub shows each on that line of the pull request.
+                print(
+                    workflow_command(
+                        "error", blame.message, file=edit.file, line=edit.line, title="Backslide"
+                    )
+                )
         return list(self.paths.values())
 
     def _render(self, kind: str, report: RunReader) -> str:

@@ -18,6 +18,7 @@ NOTHING_TO_DO = "Nothing: this run does not stand in the way of a merge."
 class NextStep:
     command: str
     purpose: str
+    reads: bool = False  # It only shows samples, which the viewer does itself.
 
 
 def store_option(store: Store) -> str:
@@ -46,7 +47,7 @@ class _Advice:
         named = [finding.case_id for finding in summary.findings_with(FindingStatus.REGRESSED)]
         cases = [*filter(None, named), *(one.case_id for one in summary.worse or summary.errors)]
         show = f"backslide show {self.run.run_id}{self.store}"
-        read = NextStep(f"{show} --case {shlex.quote(cases[0])}", "read the samples") if cases else None
+        read = NextStep(f"{show} --case {shlex.quote(cases[0])}", "read the samples", True) if cases else None
         steps = [read] if read and (summary.verdict != Verdict.PASS or summary.errors) else []
         if not self.run.variant:  # One made with --vary cannot be run by its name.
             if total.provider_errors or total.grader_errors:
@@ -54,6 +55,10 @@ class _Advice:
             steps += self._blocked(cases) if summary.verdict == Verdict.REGRESSION else self._not_blocked()
         if not steps and summary.verdict != Verdict.PASS:
             steps = [self._step("run", "deal with what is reported above, then run again")]
+        if read in steps and summary.worse:
+            steps.insert(
+                1, NextStep(f"backslide view{self.store}", "or review them all in the browser", True)
+            )
         yield from steps
 
     def _finish(self) -> NextStep:
@@ -79,9 +84,12 @@ class _Advice:
         summary = self.summary
         if not summary.compared:
             return
-        yield self._step("blame", "find the edited line that did it")
-        if self.run.git_commit and not self.run.git_dirty:
-            yield self._step("bisect", "or find the commit")
+        if not summary.blame:
+            yield self._step("blame", "find the edited line that did it")
+        elif summary.blame.culprits:
+            yield self._step("run", "undo or mend the edit named above, then run again")
+        if self.run.git_commit and not self.run.git_dirty and not (summary.blame and summary.blame.culprits):
+            yield self._step("bisect", "find the commit that did it")
         # Errors are never an intended change: they may be an outage of something that the task needs.
         rows = [row for row in summary.categories if row.regressed] or [summary.total]
         crashes = sum(row.task_errors for row in rows)

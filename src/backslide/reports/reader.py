@@ -8,6 +8,7 @@ from backslide.baseline.changes import ChangeKind
 from backslide.baseline.details import Details
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.states import Outcome, RunStatus, Verdict
+from backslide.store.blame import read_blame
 from backslide.store.files import Store
 from backslide.store.runs import StoredRun, describe
 from backslide.store.views import Views
@@ -145,6 +146,7 @@ class RunReader:
             spend=spend,
             changes=details.changes,
             judges=details.judges,
+            blame=read_blame(self.store, self.run_id) if self._is_blamed_comparison() else None,
             sensitivity=comparison.get("sensitivity"),
             notes=extra["notes"] or [],
         )
@@ -157,6 +159,11 @@ class RunReader:
     def _comparison(self) -> dict[str, Any]:
         query = "select baseline_run_id, verdict, sensitivity, details, answers from raw.comparisons"
         return next(iter(self.views.rows(query)), {})
+
+    def _is_blamed_comparison(self) -> bool:
+        """Blame explains a run's regression from its own baseline, and no other."""
+        own = self._comparison.get("baseline_run_id") == self._run.baseline_run_id
+        return own and self.verdict == Verdict.REGRESSION
 
     def _read(self, kind: type[Record], query: str) -> list[Record]:
         return [from_row(kind, row) for row in self.views.rows(query)]

@@ -68,6 +68,8 @@ def show(report: RunReader, console: Console) -> None:
     console.print(inert(wording.scope(summary)), style="dim", soft_wrap=True)
     if cause := wording.main_error(summary):
         console.print(inert(cause), soft_wrap=True)
+    _section(console, "The cause", wording.blamed(summary))
+    _diff(console, wording.guilty_edits(summary), 4 * _MOST_DIFF)
     _section(console, "Blocked", wording.blocking(summary))
     _section(console, "Not settled", wording.findings(summary, FindingStatus.UNDECIDED))
     console.print()
@@ -133,12 +135,16 @@ def _changes(console: Console, summary: Summary) -> None:
     for change in summary.changes:
         console.print(f"  {inert(change.message)} {wording.diff_size(change)}".rstrip(), soft_wrap=True)
         edits = [line for line in (change.diff or "").splitlines() if line[:1] in ("+", "-", ".")]
-        for line in first_lines(edits, _MOST_DIFF):
-            style = {"+": "green", "-": "red"}.get(line[:1], "dim")
-            console.print(f"    {inert(line)}", style=style, soft_wrap=True)
+        _diff(console, edits, _MOST_DIFF)
         for pairing in ("new", "edited", "removed") if change.kind == ChangeKind.CASES else ():
             if ids := summary.unpaired_ids(pairing):
                 console.print(f"    {pairing}: {inert(one_line(', '.join(ids[:50])))}", soft_wrap=True)
+
+
+def _diff(console: Console, lines: list[str], most: int) -> None:
+    for line in first_lines(lines, most):
+        style = {"+": "green", "-": "red"}.get(line[:1], "dim")
+        console.print(f"    {inert(line)}", style=style, soft_wrap=True)
 
 
 def _figures(summary: Summary) -> list[str]:

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from backslide.baseline.changes import Change
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
 from backslide.states import Verdict
+from backslide.store.blame import EditKind
 from backslide.summary import CheckFigures, Figures, PassRate, Summary
+from backslide.text.diff import excerpts
 from backslide.text.format import dollars, duration, one_line, percent, points
 from backslide.text.phrases import listed, plural
 
@@ -153,6 +155,22 @@ def worse_cases(summary: Summary) -> str:
     counts = Counter(flip.firmness for flip in summary.worse)
     kinds = ", ".join(f"{counts[kind]:,} {kind}" for kind in ("firm", "fragile") if counts[kind])
     return f"{plural(counts.total(), 'case')} got worse" + f" ({kinds})" * bool(kinds)
+
+
+def blamed(summary: Summary) -> list[str]:
+    """Blame's answer, if there is one. It names files and lines, and quotes none."""
+    return list(filter(None, [summary.blame.message, summary.blame.rest])) if summary.blame else []
+
+
+def guilty_edits(summary: Summary) -> list[str]:
+    """The edits that blame named, as the lines of a diff. They quote the user's prompts or code."""
+    lines = []
+    for edit in summary.blame.culprits if summary.blame else ():
+        old, new = (edit.text, "") if edit.change == EditKind.REMOVED else (edit.old_text or "", edit.text)
+        old, new = excerpts(old, new, 400)
+        lines += [f"{edit.file}, line {edit.line}", *(f"-{line}" for line in old.splitlines())]
+        lines += [f"+{line}" for line in new.splitlines()]
+    return lines
 
 
 def diff_size(change: Change) -> str:

@@ -23,6 +23,16 @@ def markdown_text(text: str, most: int = 400) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
+def workflow_command(name: str, message: str, **properties: object) -> str:
+    """A line that GitHub's runner takes as this command, and as no other."""
+
+    def escaped(value: object, special: str) -> str:
+        return re.sub(f"[%\r\n{special}]", lambda found: f"%{ord(found[0]):02X}", str(value))
+
+    given = ",".join(f"{key}={escaped(value, ':,')}" for key, value in properties.items())
+    return f"::{name} {given}::{escaped(inert(message), '')}"
+
+
 def xml_text(text: str) -> str:
     """Replace what XML 1.0 cannot hold: control characters, surrogates, U+FFFE and U+FFFF."""
     return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", inert(text))

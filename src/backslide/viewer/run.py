@@ -37,6 +37,7 @@ def run_page(ask: Ask) -> Page:
         data={**page.data, **data},
         values={
             **page.values,
+            "steps": [step for step in page.values["steps"] if not step.reads],
             "suite": run.suite,
             "run": run,
             "progress": live and live.progress.get(run.run_id),

@@ -20,7 +20,9 @@ _NAMED = """
     union all
     select 1 from samples where case_id = $1 and (output = $2 or contains(output, $3))
 """
-_PROMPT = "select prompt from calls where case_id = ? and sample = ? and position = ? and phase in ('first', 'second_look')"
+_PROMPT = """
+    select prompt from calls where case_id = ? and sample = ? and position = ? and phase in ('first', 'second_look')
+"""
 
 
 def list_notes(ask: Ask) -> list[notes.Note]:

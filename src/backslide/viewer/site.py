@@ -20,6 +20,7 @@ from backslide.reports.html import report_page
 from backslide.reports.reader import RunReader
 from backslide.reports.templating import Page
 from backslide.states import RunStatus
+from backslide.store.blame import read_blame
 from backslide.store.files import Store
 from backslide.store.runs import StoredRun
 from backslide.store.views import Views
@@ -101,10 +102,11 @@ class Site:
     def open_run(self, run_id: str, comparison_id: str | None = None) -> OpenRun:
         run = self.catalog.run(run_id)
         opener = self._complete_run if run.status == RunStatus.COMPLETE else self._opened
-        return opener(run_id, comparison_id, self.hidden(run.suite))
+        blame = read_blame(self.store, run_id)
+        return opener(run_id, comparison_id, self.hidden(run.suite), blame and blame.message)
 
     def hidden(self, suite: str) -> frozenset[str]:
-        """The hold-out of the suite's newest run. Older runs, from before a case was frozen, must not show it either."""
+        """The hold-out of the suite's newest run. Runs from before a case was frozen must not show it either."""
         return next((self._held_out(run.run_id, run.status) for run in self.catalog.runs(suite)), frozenset())
 
     def with_suite(self, run: StoredRun, action: Callable[..., Answer], *arguments: Any) -> Answer:
@@ -124,7 +126,8 @@ class Site:
                     f"The code of {run.suite_file} ended its process. The terminal may say why."
                 ) from None
 
-    def _opened(self, run_id: str, comparison_id: str | None, hidden: frozenset[str]) -> OpenRun:
+    def _opened(self, run_id: str, comparison_id: str | None, hidden: frozenset[str], _: object) -> OpenRun:
+        """The last argument is whatever else should make the cache read the run again."""
         opened = OpenRun(self.store, self.catalog.run(run_id), comparison_id, hidden)
         if comparison_id and not opened.views.column("select 1 from raw.comparisons"):
             raise InputError(f'Run {run_id} has no comparison "{comparison_id}".')
