@@ -44,7 +44,7 @@ class Ticket:
         bases = {
             name: given[name]
             for name, provider in BASE_URL_VARIABLES.items()
-            if name in given and (provider != _SIGNED or "AWS_BEARER_TOKEN_BEDROCK" in given)
+            if name in given and provider != _SIGNED
         }
         for names, usual in _ALWAYS.items():
             base = next((given[name] for name in names if name in given), usual)
