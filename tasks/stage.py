@@ -119,7 +119,9 @@ def _select(dataset: Dataset, suite: Suite, options: Options, baseline: Snapshot
         return select(dataset.frame, options.selection)
     if baseline is None and suite.baseline_file.exists():
         baseline = read_snapshot(suite.baseline_file)
-    return select(dataset.frame, options.selection, baseline and with_ids_of(baseline, dataset.frame).cases)
+    return select(
+        dataset.frame, options.selection, with_ids_of(baseline, dataset.frame).cases if baseline else None
+    )
 
 
 def _write_cases(run: Run) -> None:

@@ -1,4 +1,5 @@
 # The smoke suite on each pull request, with one comment that is kept up to date.
+# One first sample a case is enough against a baseline with probes: the gate draws more where it must.
 name: [[ name ]]
 
 # Never pull_request_target: it would run a fork's code with this repository's secrets.
@@ -16,6 +17,6 @@ concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
   cancel-in-progress: true
 
-[% with minutes = 30, inputs = {"args": "--smoke"} %]
+[% with minutes = 30, inputs = {"args": "--smoke --samples 1"} %]
 [% include "job.yml" %]
 [% endwith %]

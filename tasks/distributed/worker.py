@@ -66,6 +66,7 @@ class WorkerSuite:
         self.files = self.run.files.at_start(suite.opened)
         self.files_lock = threading.Lock()
         self.hello = Hello(__version__, identity_of_all_cases(self.run), self.files)
+        self._takes_temperature: dict[tuple[str, str], bool] = {}
         self._paces: dict[float, Paces] = {}
 
     def draw(self, order: Order, post: Callable[[list[Message]], None], wanted: Callable[[], bool]) -> None:
@@ -81,6 +82,7 @@ class WorkerSuite:
             paces = self._paces.setdefault(order.share, Paces(run.suite.models, order.share))
             meter = meter_for(run, budget, recordings, paces)
             meter.versions |= order.versions
+            meter.takes_temperature = self._takes_temperature
             pool = partial(local_pool, share=order.share)
             with Sampler(
                 run, outbox, pool, meter=meter, baseline_output=order.baseline_outputs.get

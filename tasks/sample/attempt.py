@@ -150,7 +150,7 @@ class Attempt:
         if answer.calls or self.scope.calls or answer.replies:
             result.calls = calls = answer.calls + self.scope.calls
             result.replies = answer.replies
-            result.probe = self.scope.probe and self.scope.probe.applied
+            result.probe = self.scope.probe.applied if self.scope.probe else None
             for name in ("cost_usd", "billed_usd", "input_tokens", "output_tokens"):
                 setattr(result, name, _total(calls, name))
         if answer.steps or answer.ended:
