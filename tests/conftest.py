@@ -9,7 +9,9 @@ import pytest
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
-os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+# LiteLLM would fetch these two tables, and boto3 would look for a cloud's metadata service.
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in (
     "CI",
     "BACKSLIDE_STORE",

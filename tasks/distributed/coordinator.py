@@ -17,6 +17,7 @@ import orjson
 
 from backslide import __version__
 from backslide.calls.budget import Spend
+from backslide.calls.gateway.outside import SETUP
 from backslide.calls.record import Call
 from backslide.calls.recordings import Recording
 from backslide.errors import InputError
@@ -237,7 +238,7 @@ class WorkerPool:
         granted = Spend(max(0.0, usd - taken.usd) / free, max(0, calls - taken.calls) // free)
         shard.turn = self._turns[sender] = Turn(granted, has_all=free == 1 and not busy)
         rows = {job.row: job.case.id for job in jobs}
-        recordings = self._meter.recordings.of_cases(map(self._run.dataset.input_hash, rows))
+        recordings = self._meter.recordings.of_cases([SETUP, *map(self._run.dataset.input_hash, rows)])
         return Order(
             [OrderedJob(job.case.id, *job[2:]) for job in jobs],
             [item for item in recordings if self._meter.may_replay(item)],

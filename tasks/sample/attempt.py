@@ -273,11 +273,11 @@ class Attempt:
         )
 
     def _find_steps(self, calls: list[Call]) -> None:
-        self.answer.ended = self.answer.ended or getattr(self.scope, "ended", None)
-        if calls or getattr(self.scope, "turns", ()):
+        self.answer.ended = self.answer.ended or self.scope.ended
+        if calls or self.scope.turns:
             from backslide.calls.steps.reading import steps_of
 
-            self.answer.steps = steps_of(calls, getattr(self.scope, "turns", ()), self.answer.output)
+            self.answer.steps = steps_of(calls, self.scope.turns, self.answer.output)
 
     def _measure(self, ended: float) -> None:
         self.answer.latency_ms = self.scope.latency_ms((ended - self.started) * 1000)

@@ -12,7 +12,7 @@ import orjson
 
 _OPTIONS = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_LONG_NUMBER = re.compile(r"[0-9]{19}")
+_LONG_NUMBER, _DIGITS_AS_ZERO = b"0" * 19, bytes.maketrans(b"123456789", b"0" * 9)
 _MOST_BITS = 1000  # Parsers take a longer integer for infinity.
 _MAX_DEPTH = 100
 
@@ -28,9 +28,9 @@ def to_json(value: Any, *, canonical: bool = False) -> bytes:
 
 def from_json(text: str | bytes) -> Any:
     """Parse JSON. An integer keeps all its digits, where orjson alone would round a long one to a float."""
-    text = text.decode() if isinstance(text, bytes) else text
     value = orjson.loads(text)  # It is the stricter of the two parsers, so it decides what is valid.
-    return json.loads(text) if _LONG_NUMBER.search(text) else value
+    content = text.encode() if isinstance(text, str) else text
+    return json.loads(text) if _LONG_NUMBER in content.translate(_DIGITS_AS_ZERO) else value
 
 
 def to_text(value: Any) -> str:
