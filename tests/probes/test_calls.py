@@ -115,7 +115,7 @@ def test_a_refused_temperature_costs_one_request_and_no_error(provider, run, dra
         drawn = list(pool.map(one, range(8)))
     assert sum(body["temperature"] for body in provider.calls) == 1
     for response, scope in drawn:
-        (call,) = scope.calls
+        (call,) = [call for call in scope.calls if call.role == Role.TASK]
         assert (response.status_code, scope.provider_error, call.error) == (200, None, None)
         assert scope.probe.applied == call.probe == "layout"
     with run(offline=True) as meter:

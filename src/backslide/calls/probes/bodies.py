@@ -13,6 +13,7 @@ TEMPERATURE = 1.0  # the model's own distribution, and the most that Anthropic a
 
 _SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
 _TURNS = ("messages", "input", "contents", "prompt")
+_PLAIN = {"type", "text", "cache_control"}  # all that a part of plain text holds
 _SEEDS = ("seed", "random_seed")
 
 
@@ -81,6 +82,5 @@ def _texts(holder: dict[str, Any], key: str) -> Iterator[_Place]:
         yield from _texts(value, "parts")
     else:
         for part in value if isinstance(value, list) else [value]:
-            plain = isinstance(part, dict) and part.keys() <= {"type", "text", "cache_control"}
-            if plain and isinstance(part.get("text"), str):
+            if isinstance(part, dict) and part.keys() <= _PLAIN and isinstance(part.get("text"), str):
                 yield part, "text"
