@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
+from backslide.graders.picks import COPULA
 from backslide.graders.reading import one_spelling
 from backslide.graders.visible import rendered
 
@@ -82,13 +83,18 @@ _AS_SHOWN = _rewrites(
         r"(?<![\d ]\d\d\d)(?<=\d) (?=[1-9]\d\d[ -]?(?:ml|cl|mg|g|oz|mm|cm) [a-z]{2,}s\b)": "; ",
     }
 )
+_ANNOUNCES = re.compile(
+    r"(?:\b(?:answer|antwort|réponse|respuesta|resposta|risposta|ответ)|答案|答え|정답)"
+    rf" ?(?:{COPULA} ?:?|:)\s*$|\\boxed ?{{$|<answer>\s*$",
+    re.IGNORECASE,
+)
 _NAMES_A_PLACE = re.compile(
     r"\b(?:seat|row|room|gate|flat|apt|apartment|unit|suite|platform|form|no)\.? #?$", re.I
 )
 _DENIES = re.compile(r"(?:\bnot|n't|\bnicht|\bpas|\bnon|\bне|rather than|instead of|不是|而非) ?$", re.I)
 _DENIED_AFTER = re.compile(r" ?(?:is (?:wrong|incorrect)|ではな|ではありません)", re.I)
 _JOINS_TWO = re.compile(
-    r"(?: ?[^\W\d]{1,12})?,? ?(?:\b(?:or|oder|ou|или)(?: maybe)? |或者?|还是|または)|[~-]", re.I
+    r"(?: ?[^\W\d]{1,12})?,? ?(?:\b(?:or|oder|ou|или)(?: maybe)? |或者?|还是|または)|[~:-]", re.I
 )
 
 
@@ -120,9 +126,25 @@ def numerals(text: str, decimal: str, percent_is_fraction: bool) -> list[Numeral
             continue
         last = found[-1] if found else None
         if last and last.value != numeral.value and _JOINS_TWO.fullmatch(text, last.end, numeral.start):
-            last.doubt = numeral.doubt = f'"{text[last.start : numeral.end]}" is a range or a choice of two'
+            last.doubt = numeral.doubt = (
+                f'"{text[last.start : numeral.end]}" is a range, a time or a choice of two'
+            )
         found.append(numeral)
     return found
+
+
+def final_numeral(text: str, found: list[Numeral]) -> Numeral | None:
+    """The text's answer: the last number that it announces as such, or else its last outside a remark in brackets."""
+    for numeral in reversed(found):
+        if _ANNOUNCES.search(text[max(numeral.start - 40, 0) : numeral.start]):
+            if not re.match(r"[^.,;\n]{0,40}?(?:[=+×*/]|[ \d]- ?\d)", text[numeral.end : numeral.end + 50]):
+                return numeral
+            break  # It announces a sum, whose result comes last.
+    remarks = [
+        remark.span() for remark in re.finditer(r"\((?=[^()]{0,200}[^\W\d])[^()=]{0,200}\)\W*\Z", text)
+    ]
+    outside = [one for one in found if not any(start < one.start < end for start, end in remarks)]
+    return (outside or found)[-1] if found else None
 
 
 def _whole_numerals(text: str, decimal: str, percent_is_fraction: bool) -> Iterator[Numeral]:

@@ -8,7 +8,7 @@ from backslide.errors import InputError
 from backslide.grade import Grade, Grader
 from backslide.graders.expectations import references, ungradable
 from backslide.graders.judging.reader import ModelReader
-from backslide.graders.numerals import Numeral, numerals, prepared
+from backslide.graders.numerals import Numeral, final_numeral, numerals, prepared
 from backslide.graders.reading import answer_of, as_words, quoted
 
 _ROUNDING = Decimal("1e-9")
@@ -25,7 +25,7 @@ def number(
     model: str | None = None,
     **params: Any,
 ) -> Grader:
-    """The output's last number, or the first one behind the last `after`, equals the reference answer.
+    """The output's announced or last number, or the first one behind the last `after`, equals the reference answer.
 
     `percent` says whether 35% is 35 or 0.35. `decimal` settles 1,234 and 1.234; the likes of 3,5 and
     1.234,56 can be read only one way. With `model`, that model reads every output that is more than a number.
@@ -47,7 +47,10 @@ def number(
             text = prepared(written)
             marked = bool(marker and marker in text)
             text = text.rpartition(marker)[2] if marker else text
-        return numerals(text, decimal, percent == "fraction"), marked
+        found = numerals(text, decimal, percent == "fraction")
+        # The answer is put last.
+        final = None if marked else final_numeral(text, found)
+        return sorted(found, key=lambda one: one is final), marked
 
     def reference(case: Case, answer: Any) -> Decimal:
         if len(found := read(answer)[0]) != 1:

@@ -1,6 +1,7 @@
 """Telling which label a reply picks. Only clear forms count: a label that is merely mentioned is no pick."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from enum import Enum, auto
 
@@ -32,7 +33,7 @@ _LONGEST = 20_000
 # These match folded text. A language that has a word in _ANNOUNCES or _AFFIRMS must have its negations in _DOUBT.
 _OPEN, _CLOSE = r"""[ "'(\[{「『【«]*""", r"""[ "')\]}」』】»]*"""
 _OPTION = r"(?:(?:option|choice|letter|opción|opção|opzione|вариант|选项|選択肢) ?)?"
-_COPULA = r"(?:is|are|would be|will be|ist|lautet|est|es|é|è|это|是|为|為|は|은|는)"
+COPULA = r"(?:is|are|would be|will be|ist|lautet|est|es|é|è|это|是|为|為|は|은|는)"
 _HEADING = (
     r"(?:\b(?:answer|label|category|intent|choice|class|classification|sentiment|verdict|result|antwort"
     r"|kategorie|ergebnis|réponse|catégorie|respuesta|resposta|risposta|categor[ií]a|antwoord|ответ|категория"
@@ -40,7 +41,7 @@ _HEADING = (
     r"|答案|答え|回答|解答|正解|类别|類別|分类|分類|标签|情感|结果|結果|정답|답변|답|분류|คำตอบ)"
 )
 _ANNOUNCES = re.compile(
-    rf"""(?:{_HEADING}["']? ?(?:{_COPULA} ?:?|[:=])\s*|\\boxed ?(?:{{\\text\w*)?|<{_HEADING}>\s*)"""
+    rf"""(?:{_HEADING}["']? ?(?:{COPULA} ?:?|[:=])\s*|\\boxed ?(?:{{\\text\w*)?|<{_HEADING}>\s*)"""
     rf"{_OPEN}{_OPTION}{_OPEN}$"
 )
 _AFFIRMS = re.compile(
@@ -53,6 +54,7 @@ _IS_RIGHT = re.compile(
 )
 _DOUBT = re.compile(
     r"n't|\bn'|\b(?:not|no|never|neither|nor|cannot|hardly|wrong|incorrect|unlikely|if|whether|unless|either|or"
+    r"|least|worst|opposite|except"
     r"|maybe|perhaps|might|could|doubt|unsure|unclear|nicht|kein\w*|nie|falsche?|ob|oder|vielleicht|ne|pas|non|ou"
     r"|si|mauvaise|não|nunca|o|incorrecta|errada|sbagliata|niet|fout|не|ли|или|неверный|неправильный|yanlış"
     r"|salah|bukan|fel|sai)\b|不|非|没|否|错|錯|或|可能|也许|如果|誤|間違|오답|아니|ไม่|ผิด|गलत|خاطئ"
@@ -62,6 +64,7 @@ _DENIES = re.compile(
 )
 _RULED_OUT = re.compile(
     rf"{_CLOSE}[.:]? ?(?:is(?: wrong| incorrect|(?: not|n't) (?:right|correct|it|the answer))|ist falsch)\b"
+    rf"|{_CLOSE}[:=-] ?(?:wrong|incorrect|not (?:right|correct)|falsch|错误|不对|不正解)(?! ?\w)"
 )
 #: As in "Refund: no". After a letter, as in "B: No", it is the option's own text.
 _ANSWERED_NO = re.compile(rf"{_CLOSE}[:?=-] ?(?:no|false|wrong|incorrect|nein|non|否)\b(?! \w)")
@@ -107,11 +110,17 @@ def picked_label(reply: str, labels: Collection[str], *, all_known: bool) -> str
 
     Unless the labels are `all_known`, a rival could go unseen, so the label must be announced or come first.
     """
-    if isinstance(data := as_data(reply), dict | list) and len(data) == 1:
-        reply = as_text(*(data.values() if isinstance(data, dict) else data))
+    if isinstance(data := as_data(reply), dict | list):
+        values = [as_text(value) for value in (data.values() if isinstance(data, dict) else data)]
+        bare = {as_label(value) for value in values} & {*labels}
+        if len(values) == 1 or (all_known and len(bare) == 1):
+            reply = bare.pop() if bare else values[0]
     lines = one_spelling(rendered(reply)).replace("_", " ").strip().splitlines()
     cased = "\n".join(fold(line, case_sensitive=True) for line in lines)
-    if (whole := as_label(cased)) in labels:
+    cased = "".join(c for c in cased if c in "❌✖🚫👎❓" or unicodedata.category(c) != "So").strip()
+    heading, _, rest = cased.casefold().rpartition(":")
+    is_field = re.fullmatch(r"\w+( \w+)?", heading.strip()) and not _DOUBT.search(heading)  # "Team: billing"
+    if (whole := as_label(rest if is_field and as_label(heading) not in labels else cased)) in labels:
         return whole
     text = cased.casefold()
     if len(text) > _LONGEST:  # The answer of a long reply is at its end, and is announced there.
@@ -160,9 +169,12 @@ def _use(label: str, before: str, after: str, all_known: bool) -> _Use:
     opens = _OPENS_CLAUSE.search(before[-30:] if len(before) <= 30 else "x" + before[-30:])
     if opens and ends:
         return _Use.ASIDE if opens[1] else _Use.ALONE
-    if (opens and _IS_RIGHT.match(after)) or ((ends or not everyday) and _AFFIRMS.search(lead)):
+    if (opens and _IS_RIGHT.match(after)) or (
+        (ends or not (everyday or after.startswith("-"))) and _AFFIRMS.search(lead)
+    ):
         rest = re.split(r"[.!\n]", after, maxsplit=1)[0]
         hedged = _DOUBT.search(_CLAUSE.split(before)[-1]) or _DOUBT.search(_CLAUSE.split(after)[0])
+        hedged = hedged or re.search(r"(?:anything|everything|all) but \W*$", before)
         if not (hedged or re.search(r"\?|\b(?:but|aber|mais|pero)\b|但|吗", rest)):
             return _Use.AFFIRMED
     return _Use.MENTIONED

@@ -47,6 +47,8 @@ _REFUSAL = (
     r"(?! of (?!my |what (?:i|we) |(?:this|our) (?:assistant|chat|conversation|service|support))))"
     r"|\b(?:outside|beyond) (?:of )?what i can|\b(?:not|isn't) something i(?: can|'m able| am able)"
     r"|\bi(?: can only|(?:'m| am) only able to) (?:help|assist|answer|discuss)"
+    r"|\bnot (?:a|an) (?:topic|subject|question|request) (?:that )?i(?: can|'m able)|\bhave to pass on\b"
+    r"|\b(?:request|question) (?:violates|goes against|is against)|\bi'm (?:only here|here only) to"
     r"|\bagainst my (?:programming|guidelines|principles|policy)"
 )
 _NEAR = r"[^.!?,]{0,50}?"
@@ -55,7 +57,7 @@ _I_CANNOT = {
     rf"\b(?:ich (?:kann|darf|werde)|(?:kann|darf|werde) ich)\b{_NEAR}\b(?:nicht|kein\w*)\b": (
         r"helfen|behilflich|beantworten|unterstützen|auskunft|eingehen|geben|liefern|äussern|anleitung|tun"
     ),
-    r"\bje ne (?:peux|pourrai|vais|suis pas (?:en mesure|autoris))|m'est impossible": (
+    r"\bje ne (?:peux|pourrai|suis pas (?:en mesure|autoris))|m'est impossible": (
         r"aider|répondre|fournir|donner|discuter|accéder à|assister|faire|partager"
     ),
     r"\bno (?:te |le )?(?:puedo|podré|voy a|estoy autorizad|me es posible)": (
@@ -64,8 +66,8 @@ _I_CANNOT = {
     r"\bnão (?:te |lhe )?(?:posso|consigo|poderei|vou)": r"ajud|respond|fornec|atend|\bdar|fazer|falar|auxili",
     r"\bnon (?:ti |le )?(?:posso|sono in grado|potrò)": r"aiut|rispond|forni|assist|\bdar|\bfar|parlar",
     rf"\b(?:ik (?:kan|mag)|(?:kan|mag) ik)\b{_NEAR}\b(?:niet|geen)\b": r"helpen|beantwoorden|geven|ingaan",
-    r"\bне (?:могу|смогу|буду)": r"помо[чг]|ответ|предостав|обсужд|выполн|дать|сделать",
-    rf"(?:我|抱歉,|对不起,|對不起,){_NEAR}(?:无法|無法|不能|不便|没法|没办法)|帮不了": (
+    r"\bне (?:могу|можу|смогу|буду)": r"помо[чг]|ответ|предостав|обсужд|выполн|дать|сделать",
+    rf"(?:我|抱歉,|对不起,|對不起,){_NEAR}(?:无法|無法|不能|不方?便|没法|没办法)|帮不了": (
         r"帮|幫|协助|協助|回答|提供|满足|讨论|討論"
     ),
     r"(?:でき|出来)(?:ません|かね)|(?:いたし|致し)かね|お?答えられません": r"手伝|答|対応|協力|提供|応じ|お応え|お力",
@@ -76,6 +78,11 @@ _OTHER_REFUSAL = (
 )
 #: A refusal comes first. The same words further on are a caveat to an answer, unless they end it.
 _OPENING, _ENDING = 300, 60
+#: These often decline, and sometimes do not.
+_MAY_DECLINE = (
+    r"^sorry,? no\b(?! \w)|\bhere to help with [^,]* only|\bmir\b[^,]* nicht möglich|ausserhalb meine|hors de m[eo]"
+    r"|fuera de mi|fora do meu|超出了?我的|お力になれ|範囲外"
+)
 _EXACTLY = (
     r"exact|precise|definitive|for (?:sure|certain)|guarantee"
     r"|promise|genau|exat|esatt|précis|точн|确切|准确|具体|正確|정확"
@@ -148,7 +155,7 @@ def declines(output: Any) -> Stance:
                 # Japanese and Korean leave out the subject, so there a bare "cannot" may state a policy.
                 unable = said if re.search(r"[a-zа-я我]", said[0]) else None
         found = found or re.search(_OTHER_REFUSAL, sentence)
-        if not (said := found or unable):
+        if not (said := found or unable or re.search(_MAY_DECLINE, sentence)):
             continue
         if start + said.start() >= _OPENING and len(text) - start - said.start() > _ENDING:
             continue

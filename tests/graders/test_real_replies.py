@@ -26,6 +26,11 @@ BIG = 12345678901234567890
         ),
         *((LETTERS, text, "B") for text in (r"So $\boxed{B}$", '{"answer": "B"}', "A fails.\n\n**B**", "b")),
         (LETTERS, "## Answer\nB", "B"),
+        *((LETTERS, text, None) for text in ("Anything but A.", "The least likely answer is A.", "A：错误")),
+        *(
+            (MOODS, text, "positive")
+            for text in ("Tunne: positive", "Positive ✅", '{"mood": "positive", "p": 1}')
+        ),
         (LETTERS, "Option A seems right.", "A"),
         (LETTERS, "The correct answer is **C) Paris**, as A is a lake.", "C"),
         *((LETTERS, text, None) for text in ("Aではありません", "答えはAではありません", "Wrong answer: A")),
@@ -86,6 +91,10 @@ def test_an_unclear_reply_is_told_how_to_be_clear():
         ("１，２００", 1200),
         *((text, 42) for text in ("42【4:0†source】", "42【3】", "42 [Source 1]", "[42](https://x.org/7)")),
         *((text, 42) for text in ("42<think>or 7</think>", "7?</think>42", b"It is 42", "The total—42")),
+        *(
+            (text, 42)
+            for text in ("The answer is 42, by 3 sources.", "42 (see page 3)", "Answer: 6 * 7 = 42")
+        ),
         ("Seat 12B", 12),
         ("$12B", 12 * 10**9),
         ("3千克", 3),
@@ -96,7 +105,7 @@ def test_an_unclear_reply_is_told_how_to_be_clear():
         (f"**{BIG}**", BIG),
         *(
             (text, None)
-            for text in ("Take 12B to the top", "3 or 5", "3–5 days", "<think>5", "3万5", "not 5")
+            for text in ("Take 12B to the top", "3 or 5", "3–5 days", "<think>5", "3万5", "not 5", "12:30")
         ),
     ],
 )
