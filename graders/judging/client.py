@@ -20,6 +20,7 @@ def litellm() -> ModuleType:
     """Import LiteLLM, with its downloads and debug messages turned off."""
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
+    os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
     import litellm as module
 
     module.suppress_debug_info = True
