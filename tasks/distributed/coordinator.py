@@ -70,7 +70,7 @@ class WorkersLost(Exception):
 
 
 @dataclass
-class Turn:
+class ShardAttempt:
     """One worker's attempt at a shard."""
 
     granted: Spend
@@ -83,7 +83,7 @@ class Turn:
 @dataclass
 class Shard:
     left: dict[tuple[str, int], Job]
-    turn: Turn | None = None
+    turn: ShardAttempt | None = None
     done: threading.Event = field(default_factory=threading.Event)
 
 
@@ -99,7 +99,7 @@ class WorkerPool:
         self._numbers = count()
         self._waiting: deque[int] = deque()
         self._running: set[int] = set()
-        self._turns: dict[str, Turn] = {}
+        self._turns: dict[str, ShardAttempt] = {}
         self._unknown = Spend()  # what lost workers' calls in flight may have cost
         self._written: set[str] = set()
         self._began = time.time()
@@ -192,7 +192,7 @@ class WorkerPool:
                     case _:
                         self._take(shard, self._turns[sender], message)
 
-    def _take(self, shard: Shard, turn: Turn, message: Message) -> None:
+    def _take(self, shard: Shard, turn: ShardAttempt, message: Message) -> None:
         match message:
             case Drawn(line, cut_off):
                 result = Result.from_row(orjson.loads(line))
@@ -236,7 +236,7 @@ class WorkerPool:
         free = max(1, min(self._at_once, len(self._running) + len(self._waiting)) - len(busy))
         usd, calls = options.budget or 0.0, options.max_calls or 0
         granted = Spend(max(0.0, usd - taken.usd) / free, max(0, calls - taken.calls) // free)
-        shard.turn = self._turns[sender] = Turn(granted, has_all=free == 1 and not busy)
+        shard.turn = self._turns[sender] = ShardAttempt(granted, has_all=free == 1 and not busy)
         rows = {job.row: job.case.id for job in jobs}
         recordings = self._meter.recordings.of_cases([SETUP, *map(self._run.dataset.input_hash, rows)])
         return Order(
@@ -249,7 +249,7 @@ class WorkerPool:
             replace(taken, usd=usd - granted.usd, calls=calls - granted.calls),
         )
 
-    def _taken(self, busy: list[Turn]) -> Spend:
+    def _taken(self, busy: list[ShardAttempt]) -> Spend:
         """Add up what is spent, or promised to the shards under way."""
         spends = [turn.spent for turn in self._turns.values()]
         promised = [
