@@ -1,20 +1,16 @@
 -- One row per step of a sample, hold-out cases included. Steps and turns count from 0.
--- A stored step may point to the message or the reply that has its text.
+-- A stored step may point to the message or the reply that has its text. That is looked up before the list
+-- is unnested, since afterwards each step would hold a copy of all its sample's texts.
 create or replace view raw.steps as
 with stored as (
     select
         run_id, case_id, category, holdout, sample, phase,
         generate_subscripts(steps, 1) - 1 as step,
         unnest(steps, max_depth := 2),
-        texts,
-        [made.reply for made in calls] as replies
+        unnest([
+            coalesce(one.text, texts[one.in_message] ->> 'content', calls[one.in_reply].reply) for one in steps
+        ]) as words
     from raw.results
-),
-worded as (
-    select
-        run_id, case_id, category, holdout, sample, phase, step, turn, kind, name, arguments, is_error,
-        coalesce(text, texts[in_message] ->> 'content', replies[in_reply]) as words
-    from stored
 )
 select
     run_id, case_id, category, holdout, sample, phase, step, turn, kind,
@@ -23,4 +19,4 @@ select
     arguments,
     case when kind = 'tool' then words end as result,
     coalesce(is_error, false) as is_error
-from worded;
+from stored;

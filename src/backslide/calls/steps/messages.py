@@ -27,37 +27,37 @@ class ToolResult:
 
 
 @dataclass(slots=True)
-class Message:
+class PromptMessage:
     speaker: StepKind | None = None  # None for instructions, thinking, and what holds only results
     text: str = ""
     tool_calls: list[ToolUse] = field(default_factory=list)
     results: list[ToolResult] = field(default_factory=list)
 
 
-def read_message(sent: Any) -> Message:
+def read_message(sent: Any) -> PromptMessage:
     """Read an item of `Call.prompt`. One of a shape that no API has says nothing."""
     try:
         return _read(sent)
     except (AttributeError, LookupError, TypeError):
-        return Message()
+        return PromptMessage()
 
 
-def _read(sent: Payload) -> Message:
+def _read(sent: Payload) -> PromptMessage:
     role = sent["role"].lower()
     content: Any = sent.get("content") or sent.get("message") or ""
     if results := sent.get("tool_results"):  # Cohere's first API
-        return Message(results=[_cohere_result(each) for each in results])
+        return PromptMessage(results=[_cohere_result(each) for each in results])
     if role in ("tool", "function") and not _has_results(content):
         name, flagged = sent.get("name") or sent.get("tool_name"), sent.get("status") == "error"
-        return Message(results=[ToolResult(text_of(content), sent.get("tool_call_id"), name, flagged)])
+        return PromptMessage(results=[ToolResult(text_of(content), sent.get("tool_call_id"), name, flagged)])
     if role.endswith("_call_output"):  # These two are items of the Responses API.
         flagged = content.get("status") == "failed"
-        return Message(
+        return PromptMessage(
             results=[ToolResult(text_of(content.get("output")), content.get("call_id"), None, flagged)]
         )
     if role.endswith("_call"):
-        return Message(StepKind.ASSISTANT, tool_calls=[tool_use_of(content)])
-    message = Message(_SPEAKERS.get(role))
+        return PromptMessage(StepKind.ASSISTANT, tool_calls=[tool_use_of(content)])
+    message = PromptMessage(_SPEAKERS.get(role))
     for call in sent.get("tool_calls") or ([sent["function_call"]] if sent.get("function_call") else ()):
         function = call.get("function") or call.get("custom") or call
         arguments = next((function[name] for name in _ARGUMENTS if name in function), None)
@@ -83,7 +83,7 @@ def _has_results(content: Any) -> bool:
     )
 
 
-def _add_part(message: Message, part: Any) -> bool:
+def _add_part(message: PromptMessage, part: Any) -> bool:
     """Take a part that is a tool call, a result or thinking. False for one that is part of what is said."""
     if not isinstance(part, dict):
         return False

@@ -16,7 +16,7 @@ from backslide.calls.protocols.endpoints import endpoint_of
 from backslide.calls.protocols.reply import ToolUse
 from backslide.calls.protocols.request import as_messages
 from backslide.calls.record import Call, Role
-from backslide.calls.steps.messages import Message, ToolResult, read_message, text_of
+from backslide.calls.steps.messages import PromptMessage, ToolResult, read_message, text_of
 from backslide.calls.steps.tool_errors import reports_error
 from backslide.steps import Step, StepKind, Turn
 from backslide.text.json import from_json, to_json
@@ -69,7 +69,7 @@ class _Story:
 
     found: list[_Found] = field(default_factory=list)
     waiting: list[_Found] = field(default_factory=list)  # tool steps with no result yet
-    read: dict[str, Message] = field(default_factory=dict)  # by a message's JSON
+    read: dict[str, PromptMessage] = field(default_factory=dict)  # by a message's JSON
     threads: dict[int, _Thread] = field(default_factory=dict)  # by the place of each of their calls
     replied_at: dict[str, int] = field(default_factory=dict)  # by a reply's text, id or conversation
     said_at: dict[str, int] = field(default_factory=dict)  # by a user step's text
@@ -98,16 +98,16 @@ class _Story:
             thread.closing = (call.reply or "").strip()
             self._add_reply(call, place, held)
 
-    def _read(self, text: str) -> Message:
+    def _read(self, text: str) -> PromptMessage:
         self.read[text] = message = read_message(_parsed(text))
         return message
 
-    def _quoted(self, prompt: list[Message]) -> int | None:
+    def _quoted(self, prompt: list[PromptMessage]) -> int | None:
         """The place of the call whose reply the prompt goes on from, if it is quoted as it was given."""
         start = _tail_start(prompt)
         return self.replied_at.get(without_thinking(prompt[start - 1].text).strip()) if start else None
 
-    def _add_user_steps(self, prompt: list[Message], place: int, parent: int | None) -> None:
+    def _add_user_steps(self, prompt: list[PromptMessage], place: int, parent: int | None) -> None:
         """Add what the user said since the last reply, unless it is only being passed on to another model."""
         for message in prompt[_tail_start(prompt) :]:
             if message.speaker is not _USER:
@@ -137,7 +137,7 @@ class _Story:
             if name:
                 self.replied_at[name] = place
 
-    def take_results(self, prompt: list[Message], place: int) -> int | None:
+    def take_results(self, prompt: list[PromptMessage], place: int) -> int | None:
         """Give waiting tool steps their results. Returns the place of a call that is thereby answered."""
         start, answered = _tail_start(prompt), None
         results = list(_paired_results(prompt))
@@ -190,7 +190,7 @@ def _held_history(call: Call) -> str | None:
     return f"{_CONVERSATION}{named}" if named else None
 
 
-def _tail_start(prompt: list[Message]) -> int:
+def _tail_start(prompt: list[PromptMessage]) -> int:
     """Where the messages after the last reply begin. A reply that is only begun for the model does not count."""
     end = len(prompt)
     while end and prompt[end - 1].speaker is _ASSISTANT and not prompt[end - 1].tool_calls:
@@ -200,7 +200,7 @@ def _tail_start(prompt: list[Message]) -> int:
     return end
 
 
-def _paired_results(prompt: list[Message]) -> Iterator[tuple[int, ToolResult, ToolUse | None]]:
+def _paired_results(prompt: list[PromptMessage]) -> Iterator[tuple[int, ToolResult, ToolUse | None]]:
     """Each result in a prompt: its message's place, itself, and its tool call if the prompt still has that."""
     unanswered: list[ToolUse] = []
     for at, message in enumerate(prompt):
@@ -243,7 +243,7 @@ def _serves(thread: _Thread, tool: _Found) -> bool:
     )
 
 
-def _messages_in(output: str) -> list[Message]:
+def _messages_in(output: str) -> list[PromptMessage]:
     """The conversation that a task returned, as a list of messages or under `messages`."""
     value = _parsed(output)
     value = value.get("messages") if isinstance(value, dict) else value

@@ -15,7 +15,7 @@ from backslide.calls.record import Call
 from backslide.steps import Step, StepKind
 from backslide.text.json import from_json, to_json
 
-Row = Mapping[str, Any]
+Columns = Mapping[str, Any]
 
 
 def to_columns(calls: Sequence[Call], steps: Sequence[Step]) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def to_columns(calls: Sequence[Call], steps: Sequence[Step]) -> dict[str, Any]:
     }
 
 
-def read_calls(row: Row) -> list[Call]:
+def read_calls(row: Columns) -> list[Call]:
     """The calls of a row that has the columns `calls`, `texts` and `requests`. Older rows have only the first."""
     calls = [Call(**call) for call in row.get("calls") or ()]
     texts = row.get("texts") or ()
@@ -57,7 +57,7 @@ def read_calls(row: Row) -> list[Call]:
     return calls
 
 
-def read_steps(row: Row) -> list[Step]:
+def read_steps(row: Columns) -> list[Step]:
     """The steps of a row that also has the column `steps`. Rows from before steps were stored have none."""
     steps = []
     for stored in row.get("steps") or ():
@@ -76,7 +76,9 @@ def read_steps(row: Row) -> list[Step]:
     return steps
 
 
-def _step_row(step: Step, in_messages: Mapping[str | None, int], in_replies: Mapping[str | None, int]) -> Row:
+def _step_row(
+    step: Step, in_messages: Mapping[str | None, int], in_replies: Mapping[str | None, int]
+) -> Columns:
     """A tool step's result is stored as its text."""
     row: dict[str, Any] = {"kind": step.kind, "turn": step.turn}
     text = step.text
