@@ -20,6 +20,7 @@ from backslide.tasks.grading import Grading
 from backslide.text.json import fingerprint
 
 SHARD_SAMPLES = 6000
+SHARD_BYTES = 1_000_000  # of the stored prompts that a regrade reads
 
 
 @dataclass
@@ -68,5 +69,11 @@ class Run:
     def shards(self, at_least: int = 1) -> list[list[int]]:
         """The selected cases' positions, in pieces small enough to hold in memory."""
         rows = self.rows.to_list()
-        size = max(1, min(SHARD_SAMPLES // self.samples, -(-len(rows) // at_least)))
+        most = SHARD_SAMPLES
+        if self.source:
+            mean = self.views.column(
+                "select avg(list_sum([strlen(text) for text in texts])) from raw.results"
+            )[0]
+            most = min(most, int(SHARD_BYTES / (mean or 1)))
+        size = max(1, min(most // self.samples, -(-len(rows) // at_least)))
         return [rows[start : start + size] for start in range(0, len(rows), size)]

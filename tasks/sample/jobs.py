@@ -1,6 +1,7 @@
 """Which samples a run has to draw."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -11,6 +12,8 @@ from backslide.store.views import quote
 from backslide.tasks.run import Run
 from backslide.tasks.sample.result import Result
 from backslide.text.json import to_json
+
+_READING = threading.Lock()  # Reading whole results takes several times their size, so shards take turns.
 
 
 class Job(NamedTuple):
@@ -30,7 +33,8 @@ def first_jobs(run: Run, rows: Sequence[int]) -> list[Job]:
     if run.source is None:
         return [Job(row, case, sample, phase) for row, case in cases for sample in samples]
     by_id = {case.id: (row, case) for row, case in cases}
-    stored = run.views.frame(f"from raw.results where phase = 'first' and {_among(by_id)}")
+    with _READING:
+        stored = run.views.frame(f"from raw.results where phase = 'first' and {_among(by_id)}")
     stored = stored.join(run.source.cases, on=["run_id", "case_id"], how="semi")
     results = map(Result.from_row, stored.iter_rows(named=True))
     return [Job(*by_id[old.case_id], old.sample, phase, old) for old in results]
@@ -51,6 +55,9 @@ def not_yet_stored(run: Run, jobs: list[Job]) -> list[Job]:
     return [job for job in jobs if (job.case.id, job.sample, job.phase) not in stored]
 
 
-def _among(case_ids: Iterable[str]) -> str:
+def _among(case_ids: Collection[str]) -> str:
+    """A short list is spelled out, so that DuckDB skips other cases' rows. A long one would be slow to parse."""
+    if 0 < len(case_ids) <= 200:
+        return f"case_id in ({', '.join(map(quote, case_ids))})"
     listed = quote(to_json(list(case_ids)).decode())
     return f"""case_id in (select unnest(from_json({listed}, '["varchar"]')))"""

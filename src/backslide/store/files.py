@@ -276,7 +276,10 @@ class Store:
 def parquet(frame: pl.DataFrame) -> bytes:
     """Polars would report a full disk as an error of its own, so it writes to memory."""
     file = io.BytesIO()
-    frame.write_parquet(file, compression="zstd", compression_level=1)
+    # Readers unpack a group of rows at once, so long agents' rows go in small groups.
+    row_bytes = int(frame.estimated_size()) // max(1, frame.height)
+    group = max(1, 1_000_000 // row_bytes) if row_bytes > 100_000 else None
+    frame.write_parquet(file, compression="zstd", compression_level=1, row_group_size=group)
     return file.getvalue()
 
 
