@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Self
 from weakref import WeakSet, WeakValueDictionary
 
 from backslide.calls.gateway.credit import Turns
-from backslide.calls.gateway.reach import Reach
+from backslide.calls.gateway.reach import Places
 from backslide.calls.gateway.service import Service, address_of
 from backslide.calls.meter import Meter
 from backslide.calls.record import Role
@@ -88,7 +88,7 @@ class Outside:
         capped: bool = False,
     ) -> None:
         self.meter, self._services, self._home = meter, services, home
-        self.reach = Reach(meter, suite, capped=capped)
+        self.reach = Places(meter, suite, capped=capped)
         self.takes_turns = bool(services) or self.reach.capped
         self._turns = Turns(one_at_a_time=any(service.one_at_a_time for service in services))
         self._trial: list[Scope] = []  # the sample that goes first under a budget

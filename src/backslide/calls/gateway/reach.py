@@ -25,7 +25,7 @@ class Shown(StrEnum):
     USAGE = auto()  # The task reported it. That is enough for a budget, but the place does spend.
 
 
-class Reach:
+class Places:
     """Keeps the promises of `offline` and of a budget (`capped`) for the samples of one run of a suite."""
 
     def __init__(self, meter: Meter, suite: str, *, capped: bool) -> None:

@@ -57,7 +57,7 @@ def install() -> None:
         register_post_import_hook(_imported, name)
 
 
-processes.Job.install = install
+processes.TicketedJob.install = install
 
 
 def _forget_parent() -> None:

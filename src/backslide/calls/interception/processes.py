@@ -67,7 +67,7 @@ def patch_process(module: Any) -> None:
     @wrap(module.BaseProcess, "start")
     def start(original: Callable[..., Any], process: Any) -> None:
         if ticket := _ticket(_WORKERS):
-            process.run = Job(vars(process).get("run") or partial(type(process).run, process), ticket)
+            process.run = TicketedJob(vars(process).get("run") or partial(type(process).run, process), ticket)
         original(process)
 
 
@@ -85,14 +85,14 @@ def patch_process_executor(module: Any) -> None:
     wrap(module.ProcessPoolExecutor, "submit")(partial(hand_over, _job))
 
 
-class Job:
+class TicketedJob:
     """A function that makes its model calls on a ticket, in whichever process it is sent to."""
 
     #: Patches the libraries in a worker that was not forked. Pickle carries it there by its name.
     install: ClassVar[Callable[[], None]]
 
     def __init__(self, function: Callable[..., Any], ticket: Ticket) -> None:
-        self.function, self.ticket, self._install = function, ticket, Job.install
+        self.function, self.ticket, self._install = function, ticket, TicketedJob.install
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._install()
@@ -105,7 +105,7 @@ class Job:
 
 def _job(function: Callable[..., Any], scope: Scope) -> Callable[..., Any]:
     ticket = _ticket(_WORKERS)
-    return Job(function, ticket) if ticket else function
+    return TicketedJob(function, ticket) if ticket else function
 
 
 def _ticket(place: str) -> Ticket | None:
