@@ -122,7 +122,12 @@ def _search(
 
     def on_trial(undone: Undone, passes: bool | None) -> None:
         verdict = {True: "passes", False: "fails", None: "does not run"}[passes]
-        say(f"With {len(undone)} of {len(edits)} edits undone, it {verdict}.")
+        which = f"{len(undone)} of {len(edits)} edits"
+        if len(undone) == 1:
+            which = f"only the edit at {edits[min(undone)]}"
+        elif len(kept := trials.everything - undone) == 1:
+            which = f"all but the edit at {edits[min(kept)]}"
+        say(f"With {which} undone, it {verdict}.")
 
     trials, progress, stop = (
         search.Trials(versions, [edit.hunk for edit in edits], on_trial),

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from math import log
+from math import log, sqrt
 
 from backslide.summary import Flip
 from backslide.tasks.blame.edits import Undone
@@ -131,7 +131,13 @@ def find_witnesses(trials: Trials, suspects: Sequence[Flip], undone: Undone) -> 
         cases = [case for case in sorted(gaps, key=lambda case: -gaps[case]) if gaps[case] >= 0.75 * best]
         cases = cases[: _WITNESSES if len(cases) >= _WITNESSES else 1]  # Two could tie.
         if drawn and min(good.count(case)[1] for case in cases) >= 2 and drop_p(good, bad, cases) <= _APART:
-            return Witnesses({it: known[it][0] for it in cases}, {it: known[it][1] for it in cases}, bad)
+            # The cases were chosen for failing, so their rates when broken are taken a standard error higher.
+            broken = {
+                it: known[it][1] + sqrt(known[it][1] * (1 - known[it][1]) / (bad.count(it)[1] + 3))
+                for it in cases
+            }
+            before = {it: known[it][0] for it in cases}
+            return Witnesses(before, {it: min(broken[it], before[it] - gaps[it] / 2) for it in cases}, bad)
         drawn += len(cases)
         for version in (undone, trials.everything):
             trials.draw(version, cases)

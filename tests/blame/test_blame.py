@@ -1,0 +1,142 @@
+"""The command on real projects, with a model behind real HTTP."""
+
+import importlib.util
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from provider import KEY, Provider
+
+from backslide.store.blame import read_blame
+from backslide.store.files import Store
+
+APP = """\
+import os
+from pathlib import Path
+
+import httpx
+
+
+def answer(question):
+    prompt = (Path(__file__).parent / "prompt.txt").read_text()
+    messages = [{"role": "system", "content": prompt}, {"role": "user", "content": question}]
+    body = {"model": "gpt-4o-mini", "messages": messages}
+    reply = httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body).json()
+    return reply["choices"][0]["message"]["content"]
+"""
+SUITE = """\
+import app
+from backslide import Case, Suite, graders
+
+topics = [topic for topic in ("refunds", "shipping") for _ in range(4)]
+cases = [Case(f"{it}{n}", it, {"question": f"{it} {n}"}, {"output": "yes"}) for n, it in enumerate(topics)]
+suite = Suite(name="shop", cases=cases, task=app.answer, graders=[graders.exact_match()])
+"""
+PROMPT = "Be kind.\nBe brief.\nSign off.\n"
+
+
+def git(*arguments):
+    subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments], check=True)
+
+
+def working_tree():
+    files = (path for path in Path().rglob("*") if path.is_file() and path.parts[0] != ".backslide")
+    return {path: path.read_bytes() for path in files}
+
+
+class Shop:
+    """Its model answers wrongly when `broken(prompt, question)`."""
+
+    def __init__(self, cli):
+        self.cli, self.broken = cli, lambda prompt, question: "Never" in prompt and "refunds" in question
+
+    def reply(self, body):
+        return "no" if self.broken(*(message["content"] for message in body["messages"])) else "yes"
+
+    def block(self, prompt, *options):
+        Path("prompt.txt").write_text(prompt)
+        result = self.cli("run", "suite.py", "--direct", *options)
+        assert result.code == 1, result.out + result.err
+
+    def blame(self, *options):
+        result = self.cli("blame", "suite.py", "--direct", "--json", *options)
+        assert result.code == (0 if result.json["outcome"] == "found" else 3), result.err
+        return result.json
+
+
+@pytest.fixture
+def shop(project, cli, monkeypatch):
+    for name, text in {"app.py": APP, "suite.py": SUITE, "prompt.txt": PROMPT}.items():
+        Path(name).write_text(text)
+    shop = Shop(cli)
+    with Provider(shop.reply) as shop.provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", shop.provider.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        assert cli("run", "suite.py", "--direct").code == cli("accept", "suite.py", "--no-probes").code == 0
+        yield shop
+
+
+def places(result):
+    return [(each["file"], each["line"], each["text"]) for each in result["culprits"]]
+
+
+def test_one_line_is_named_without_git_and_the_working_tree_stays(shop):
+    shop.block("Be very kind.\nNever refund.\nBe brief.\nSign off now.\n")
+    before, calls = working_tree(), len(shop.provider.requests)
+    result = shop.blame()
+    assert places(result) == [("prompt.txt", 2, "Never refund.")]
+    assert (result["rest_passes"], result["rest_samples"]) == (4, 4)
+    assert len(shop.provider.requests) - calls <= 60
+    assert working_tree() == before
+    assert read_blame(Store(), result["run_id"]).to_dict() == result
+
+
+def test_a_pair_across_a_commit_and_the_working_tree_is_found_and_patched(shop):
+    shutil.rmtree(".backslide/kept")
+    shop.broken = lambda prompt, question: "Never" in prompt and "REFUNDS" in question
+    git("init", "-q")
+    git("add", ".")
+    git("commit", "-qm", "Start")
+    Path("app.py").write_text(APP.replace('"content": question', '"content": question.upper()'))
+    git("commit", "-qam", "Shout")
+    shop.block(f"{PROMPT}Never refund.\nSmile.\n")
+    result = shop.blame("--patch", "undo.patch")
+    assert [place[:2] for place in places(result)] == [("app.py", 9), ("prompt.txt", 4)]
+    assert "together" in result["message"]
+    git("apply", "undo.patch")
+    assert (Path("app.py").read_text(), Path("prompt.txt").read_text()) == (APP, f"{PROMPT}Smile.\n")
+
+
+def test_a_changed_model_is_outside_the_change(shop):
+    shop.broken = lambda prompt, question: "refunds" in question
+    shop.block(f"{PROMPT}Smile.\n")
+    result = shop.blame()
+    assert (result["outcome"], result["culprits"]) == ("outside", [])
+
+
+def test_a_spent_budget_stops_it_and_a_higher_one_finishes(shop):
+    shop.block(f"{PROMPT}Never refund.\n")
+    stopped = shop.blame("--budget", "0.00001")
+    assert (stopped["outcome"], stopped["culprits"]) == ("inconclusive", [])
+    assert "higher --budget" in stopped["message"]
+    assert places(shop.blame("--budget", "1")) == [("prompt.txt", 4, "Never refund.")]
+
+
+def test_with_no_blocked_run_nothing_is_called(shop, cli):
+    calls = len(shop.provider.requests)
+    result = cli("blame", "suite.py", "--direct")
+    assert (result.code, len(shop.provider.requests)) == (2, calls)
+    assert "nothing to blame" in result.err
+
+
+@pytest.mark.parametrize(("kind", "least"), [("one", 95), ("together", 85), ("each, other cases", 85)])
+def test_the_search_meets_its_targets_on_simulated_changes(kind, least):
+    spec = importlib.util.spec_from_file_location(
+        "simulated", Path(__file__).parents[2] / "benchmarks/blame.py"
+    )
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    answers, calls = module.simulate(kind, range(100))
+    assert answers["right"] >= least
+    assert answers["wrong"] <= 2
+    assert kind != "one" or max(calls) <= 180
