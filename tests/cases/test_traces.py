@@ -338,3 +338,19 @@ def test_masking_names_without_its_model_writes_nothing(imported, tmp_path):
     with pytest.raises(InputError, match=r"spacy download|`names` extra"):
         imported([{"input": "Hi"}], names_model="no_such_model")
     assert not (tmp_path / "drafts.jsonl").exists()
+
+
+def test_drafts_for_a_conversation_suite_run_as_they_are(project, cli):
+    history = [user("Hi"), {"role": "assistant", "content": "1"}, user("Seat 14C")]
+    Path("log.jsonl").write_text(json.dumps({"messages": history, "response": "3"}))
+    Path("cases.csv").write_text("turn 1,turn 2,expected\nHello,Bye,3\n")
+    Path("suite.py").write_text(
+        "from backslide import Conversation, Suite, graders\n"
+        "task = Conversation(lambda messages: str(len(messages)))\n"
+        "suite = Suite(name='chat', cases='cases.csv', task=task, graders=[graders.exact_match()])\n"
+    )
+    options = ("--suite", "suite.py", "--to", "cases.csv", "--trust-answers")
+    assert cli("cases", "import", "log.jsonl", *options).code == 0
+    assert cli("cases", "import", "log.jsonl", *options, "--json").json["added"] == 0
+    result = cli("run", "suite.py", "--direct", "--json").json
+    assert (result["cases"], result["pass_rate"]) == (2, 1)
