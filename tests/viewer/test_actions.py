@@ -41,7 +41,7 @@ def test_an_expectation_is_corrected_in_its_file(viewer, shop):
     assert "Never" in shown["diff"][-1] and "Never" not in CASES.read_text()
     assert viewer.post("api/correct", **asked, version=shown["version"]).json()["written"]
     assert CASES.read_text().startswith("# The shop's cases.")
-    assert shop.run(cases=["refund-3"]).summary.total.pass_rate == 1
+    assert shop.run(ids=["refund-3"]).summary.total.pass_rate == 1
 
 
 def test_a_suite_that_exits_does_not_stop_the_viewer(viewer, shop):

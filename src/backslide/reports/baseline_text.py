@@ -15,7 +15,7 @@ from backslide.baseline.snapshot import snapshot_of
 from backslide.reports.reader import RunReader
 from backslide.states import Verdict
 from backslide.store.runs import complete_runs
-from backslide.store.views import Views
+from backslide.store.views import Views, quote
 from backslide.summary import Flip
 from backslide.text.json import to_text
 from backslide.text.phrases import plural
@@ -40,9 +40,9 @@ _EXAMPLES = """
     )
     select case_id, run_id = $1 as is_now,
         first(coalesce(output, error) order by ((outcome = 'pass') = (run_id = $1)) <> improved, sample) as text
-    from samples join cases using (run_id, case_id) join chosen using (case_id)
+    from (from samples where $FEW) join (from cases where $FEW) using (run_id, case_id) join chosen using (case_id)
     where phase = 'first' and run_id in ($1, source)
-        and (case_id, case_hash) in (select case_id, case_hash from cases where run_id = $1)
+        and (case_id, case_hash) in (select case_id, case_hash from cases where run_id = $1 and $FEW)
     group by all
 """
 
@@ -141,6 +141,11 @@ def _with_diffs(report: RunReader, stand_in: str) -> list[Change]:
     ]
 
 
+def case_filter(ids: Sequence[str]) -> str:
+    """SQL for `$FEW` in a query that also joins on these ids. For a few, it spares reading the other cases."""
+    return f"case_id in ({', '.join(map(quote, ids))})" if len(ids) <= 12 else "true"
+
+
 def case_fields(text: str) -> dict[str, str]:
     """A case's inputs, expectations or metadata, from their JSON."""
     return {name: to_text(value) for name, value in orjson.loads(text).items()}
@@ -152,7 +157,9 @@ def flip_examples(report: RunReader, baseline: BaselineText, flips: Sequence[Fli
     ids = [flip.case_id for flip in flips]
     sources = [baseline.sources.get(case_id) for case_id in ids]
     improved = [flip.pass_rate > flip.baseline_rate for flip in flips]
-    examples = baseline.views.rows(_EXAMPLES, report.run_id, ids, sources, improved)
+    examples = baseline.views.rows(
+        _EXAMPLES.replace("$FEW", case_filter(ids)), report.run_id, ids, sources, improved
+    )
     texts = {(row["case_id"], row["is_now"]): row["text"] for row in examples}
     query = "select case_id, inputs from cases where case_id in (select unnest(?::varchar[]))"
     inputs = {row["case_id"]: case_fields(row["inputs"]) for row in report.views.rows(query, ids)}

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from backslide.gate.decision import FindingStatus
-from backslide.reports.baseline_text import BaselineText, case_fields, flip_examples
+from backslide.reports.baseline_text import BaselineText, case_fields, case_filter, flip_examples
 from backslide.reports.reader import RunReader
 from backslide.reports.transcripts import HAS_TRANSCRIPT, Divergence, has_transcripts
 from backslide.states import Phase
@@ -73,9 +73,9 @@ _SAMPLES = """
             ) end)
             for one, n in results.calls[:$5]
         ]] as calls
-    from raw.results as results
+    from (from raw.results where $FEW) as results
     join chosen using (run_id, case_id)
-    join cases using (run_id, case_id)
+    join (from cases where $FEW) using (run_id, case_id)
     where phase = 'first' or (second_look and phase = 'second_look')
     order by sample
 """
@@ -84,8 +84,9 @@ _STEPS = f"""
     with chosen as (select unnest($1::varchar[]) as case_id, unnest($2::varchar[]) as run_id)
     select run_id, case_id, phase, sample, kind, name, is_error,
         shortened(arguments, $3) as arguments, shortened(coalesce(text, result), $3) as text
-    from steps join chosen using (run_id, case_id)
-    where phase <> 'probe' and step < $4 and case_id in (select case_id from raw.results where {HAS_TRANSCRIPT})
+    from (from steps where $FEW) join chosen using (run_id, case_id)
+    where phase <> 'probe' and step < $4
+        and case_id in (select case_id from raw.results where $FEW and {HAS_TRANSCRIPT})
     order by step
 """
 
@@ -206,12 +207,17 @@ def pack_samples(
     if not wanted:
         return samples
     chosen = [one.case_id for one in wanted], [one.run_id for one in wanted]
+    few = case_filter(chosen[0])
     limits = detail.characters, detail.prompts, detail.calls
     rows = views.rows(
-        _SAMPLES, *chosen, *limits, [one.second_look for one in wanted], [one.skipped for one in wanted]
+        _SAMPLES.replace("$FEW", few),
+        *chosen,
+        *limits,
+        [one.second_look for one in wanted],
+        [one.skipped for one in wanted],
     )
     if any(row["step_count"] for row in rows) and has_transcripts(views):
-        for step in views.rows(_STEPS, *chosen, detail.step_characters, detail.steps):
+        for step in views.rows(_STEPS.replace("$FEW", few), *chosen, detail.step_characters, detail.steps):
             texts = map(text, (step["text"], step["name"], step["arguments"]))
             steps[_key(step)].append((step["kind"], *texts, int(step["is_error"])))
     for row in rows:

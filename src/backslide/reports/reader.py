@@ -96,6 +96,9 @@ class RunReader:
     @cached_property
     def summary(self) -> Summary:
         """The figures and findings, read on first use."""
+        return self._read_summary()
+
+    def _read_summary(self) -> Summary:
         rows = self.views.rows
         # Planning is most of a small query's time and takes one core, so two go at once.
         with ThreadPoolExecutor(1) as beside:

@@ -94,7 +94,7 @@ def divergences(views: Views, run_id: str, sources: dict[str, str]) -> dict[str,
 def of_worse_cases(report: RunReader, baseline: BaselineText) -> dict[str, dict[int, Divergence]]:
     """`divergences` for the cases that got worse, or for the first 300 of them."""
     ids = [flip.case_id for flip in report.summary.worse if flip.case_id in baseline.sources]
-    if not ids or not has_transcripts(baseline.views):
+    if not (ids and report.summary.spend and has_transcripts(baseline.views)):
         return {}
     return divergences(
         baseline.views, report.run_id, {name: baseline.sources[name] for name in ids[:MOST_COMPARED]}

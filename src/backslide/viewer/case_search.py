@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -19,10 +20,14 @@ _IN_SAMPLES = """
     from (
         select case_id, lower(concat_ws(' ',
             output, error,
-            array_to_string([concat_ws(' ', one.reason, one.error) for one in grades], ' '),
-            array_to_string([concat_ws(' ', one.reply, one.tool_calls, one.error) for one in calls], ' '),
-            array_to_string([concat_ws(' ', one.text, one.name, one.arguments) for one in steps], ' '),
-            array_to_string([one ->> 'content' for one in texts if (one ->> 'role') <> 'system'], ' ')
+            list_reduce([concat_ws(' ', one.reason, one.error) for one in grades], lambda a, b: a || ' ' || b, ''),
+            case when len(calls) > 0 then array_to_string(flatten([
+                [concat_ws(' ', one.reply, one.tool_calls, one.error) for one in calls],
+                [one ->> 'content' for one in texts if (one ->> 'role') <> 'system']
+            ]), ' ') end,
+            case when len(steps) > 0 then
+                array_to_string([concat_ws(' ', one.text, one.name, one.arguments) for one in steps], ' ')
+            end
         )) as words
         from raw.results
         where phase <> 'probe' and not holdout
@@ -78,10 +83,7 @@ def choices(cases: pl.DataFrame, filters: Mapping[str, pl.Expr]) -> dict[str, li
 def _holding(cases: pl.DataFrame, terms: list[str], views: Views) -> pl.DataFrame:
     """The cases that hold each term somewhere."""
     terms = [term.replace("\0", "\ufffd") for term in terms]
-    tests = ", ".join(f"bool_or(contains(words, {quote(term)})) as term_{n}" for n, term in enumerate(terms))
-    joined = cases.join(
-        views.frame(_IN_SAMPLES.format(tests=tests)), on="case_id", how="left", maintain_order="left"
-    )
+    joined = cases.join(_in_samples(views, tuple(terms)), on="case_id", how="left", maintain_order="left")
     own = pl.concat_str(
         "case_id", "category", "inputs", "expect", "metadata", separator=" "
     ).str.to_lowercase()
@@ -90,6 +92,12 @@ def _holding(cases: pl.DataFrame, terms: list[str], views: Views) -> pl.DataFram
         own.str.contains(term.replace("\\", "\\\\"), literal=True) | pl.col(f"term_{n}").fill_null(False)
         for n, term in enumerate(terms)
     )
+
+
+@lru_cache(4)
+def _in_samples(views: Views, terms: tuple[str, ...]) -> pl.DataFrame:
+    tests = ", ".join(f"bool_or(contains(words, {quote(term)})) as term_{n}" for n, term in enumerate(terms))
+    return views.frame(_IN_SAMPLES.format(tests=tests))
 
 
 def _heading(row: dict[str, Any]) -> dict[str, Any]:

@@ -88,7 +88,15 @@ def columns_page(ask: Ask) -> Page:
         "unlisted": max(0, len(categories) - _MOST_CATEGORIES),
     }
     data = {"suite": runs[0].suite, "runs": ids, "source": {"path": "api/columns", "values": {"run": ids}}}
-    scripts = ["vendor/diff.min.js", "asked_cases.js", "cases.js", "case_list.js", "samples.js", "columns.js"]
+    scripts = [
+        "vendor/diff.min.js",
+        "asked_cases.js",
+        "cases.js",
+        "case_list.js",
+        "pictures.js",
+        "samples.js",
+        "columns.js",
+    ]
     return Page("columns.html", scripts, data, values)
 
 

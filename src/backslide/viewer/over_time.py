@@ -74,9 +74,11 @@ def case_page(ask: Ask) -> Page:
         row = rows[run.run_id]
         edited = before is not None and rows[before.run_id]["case_hash"] != row["case_hash"]
         entries.append(
-            CaseInRun(run, row["passes"], row["scored"], row["pass_rate"], edited, before and before.run_id)
+            CaseInRun(
+                run, row["passes"], row["scored"], row["pass_rate"], edited, before.run_id if before else None
+            )
         )
-    scripts = ["vendor/diff.min.js", "cases.js", "samples.js", "case_over_time.js"]
+    scripts = ["vendor/diff.min.js", "cases.js", "pictures.js", "samples.js", "case_over_time.js"]
     return Page(
         "case.html",
         scripts,

@@ -33,7 +33,7 @@ def run_page(ask: Ask) -> Page:
     return replace(
         page,
         template="run.html",
-        scripts=["asked_cases.js", *page.scripts, "samples.js", "actions.js"],
+        scripts=["asked_cases.js", *page.scripts, "pictures.js", "samples.js", "actions.js"],
         data={**page.data, **data},
         values={
             **page.values,

@@ -50,7 +50,7 @@ class OpenRun(RunReader):
 
     @cached_property
     def summary(self) -> Summary:
-        whole, hidden = RunReader.summary.func(self), self.hidden
+        whole, hidden = self._read_summary(), self.hidden
         lists: dict[str, Any] = {
             name: [one for one in getattr(whole, name) if one.case_id not in hidden]
             for name in ("flips", "unpaired", "known_failures", "errors")
