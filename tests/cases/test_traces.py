@@ -91,6 +91,17 @@ EXPORTS = {
         "attributes.llm.input_messages": [{"message.role": "user", "message.content": Q}],
         "attributes.llm.output_messages": [{"message.role": "assistant", "message.content": A}],
     },
+    "phoenix table through csv": {
+        "context.trace_id": "t",
+        "start_time": DAY,
+        "attributes.llm.input_messages": str([{"message.role": "user", "message.content": Q}]),
+        "attributes.input.value": json.dumps({"model": "m", "messages": [user(Q)]}),
+        "attributes.output.value": A,
+    },
+    "root with a parent of zeros": [
+        span({"input.value": Q, "output.value": A}, parentSpanId="0" * 16),
+        span({"input.value": "Rewrite: ..."}, parentSpanId="s"),
+    ],
     "tempo": {"batches": [{"instrumentationLibrarySpans": [{"spans": [span(NUMBERED)]}]}]},
     "tempo 2": {"trace": {"resourceSpans": [{"scopeSpans": [{"spans": [span(NUMBERED)]}]}]}},
     "jaeger": {

@@ -131,7 +131,7 @@ def read_log(path: Path, problems: Problems, text_field: str | None = None) -> I
         elif turn or is_span:
             trace = traces.setdefault(str(trace_id), _Trace())
             if turn:
-                (trace.children if first(fields, *_PARENTS) else trace.roots).append(turn)
+                (trace.children if _has_parent(fields) else trace.roots).append(turn)
             elif any(name.startswith(("gen_ai.", "llm.", "input", "messages")) for name in fields):
                 trace.without_text = place
         else:
@@ -145,7 +145,7 @@ def read_log(path: Path, problems: Problems, text_field: str | None = None) -> I
 
 def _turn(fields: Fields, source: str, text_field: str | None, is_span: bool) -> LoggedTurn | None:
     def said(names: tuple[str, ...], role: str) -> list[LoggedMessage]:
-        values = (fields[name] for name in names if name in fields)
+        values = (fields[name] for name in names if name in fields and not _is_garbled(name, fields[name]))
         found = (_traced(value, role) if is_span else messages_in(value, role) for value in values)
         return next(filter(None, found), [])
 
@@ -173,6 +173,16 @@ def _turn(fields: Fields, source: str, text_field: str | None, is_span: bool) ->
         rated_low=rated_low(fields),
         fields={name: value for name, value in fields.items() if not isinstance(value, dict)},
     )
+
+
+def _has_parent(fields: Fields) -> bool:
+    """Some exports give a root a parent id of zeros."""
+    return bool(str(first(fields, *_PARENTS) or "").strip("0"))
+
+
+def _is_garbled(name: str, value: Any) -> bool:
+    """Whether a list of messages is text that is not JSON: cut short, or as pandas prints a list into a CSV."""
+    return name.endswith("messages") and isinstance(parsed(value), str) and value.startswith("[{")
 
 
 def _traced(value: Any, role: str) -> list[LoggedMessage]:

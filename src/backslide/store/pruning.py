@@ -59,6 +59,17 @@ def plan_pruning(
     return Pruning(sorted(old - needed), sorted(old & needed))
 
 
+def clear_side_files(store: Store, pruned: Iterable[str]) -> None:
+    """After pruning, remove those runs' blame answers, and the kept files that no remaining run used."""
+    answers = {f"{run_id}.json" for run_id in pruned}
+    store.remove([path for path in store.listing("blame") if path.name in answers])
+    if kept := [path for path in store.root.glob("kept/*") if path.name.isalnum()]:
+        used = set(Views(store).column("select distinct hash from raw.files"))
+        for path in kept:
+            if path.name not in used:
+                path.unlink(missing_ok=True)
+
+
 def _going(store: Store, run_id: str, status: str) -> bool:
     elsewhere = status != "complete" and not store.began_here(run_id) and not long_ago(run_id)
     return elsewhere or is_claimed(store, run_id)
