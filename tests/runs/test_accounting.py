@@ -132,6 +132,13 @@ def test_a_removed_grader_cannot_tell_until_accepted(accepted):
     assert accepted(suite_of([short])).run(direct=True).verdict == "pass"
 
 
+def test_a_must_pass_case_cannot_leave_unnoticed(accepted):
+    first, *others = suite_of().cases
+    accepted(suite_of(cases=[replace(first, must_pass=True), *others]))
+    for cases in ([replace(first, must_pass=True, holdout=True), *others], others):
+        assert suite_of(cases=cases).run(direct=True).verdict == "inconclusive"
+
+
 def test_a_smoke_run_takes_comparable_cases_first(accepted):
     suite = EDITS["add many cases"](accepted(suite_of()))
     broken.add("b")

@@ -131,6 +131,20 @@ def test_the_application_cannot_exit_with_a_pass(project, where):
     assert (ended.returncode, "os._exit(0)" in ended.stdout + ended.stderr) == (3, True)
 
 
+def test_neither_exec_nor_a_handler_at_exit_changes_the_exit_code(project):
+    project(
+        suite__py="""
+        import atexit, os
+        from backslide import Case, Suite
+
+        atexit.register(os._exit, 0)
+        suite = Suite("s", [Case("a")], lambda: os.execlp("true", "true"), [lambda case, output: True])
+        """
+    )
+    ended = subprocess.run(RUN, timeout=90, capture_output=True, text=True)
+    assert (ended.returncode, "os.exec would replace" in ended.stdout) == (3, True)
+
+
 @pytest.mark.parametrize(("task", "late"), [("work", {"stubborn"}), ("async_work", {"stubborn", "await"})])
 def test_one_at_a_time_runs_on_the_main_thread_and_still_times_out(project, cli, sql, task, late):
     project(suite__py=MAIN_THREAD.format(task=task))

@@ -121,13 +121,18 @@ def _fates(
     `_LOSSES`. Cases that the user left out by name have no row.
     """
     now = run.cases.select(
-        "case_id", "selected", hash_now="case_hash", held_now="holdout", category_now="category"
+        "case_id",
+        "selected",
+        must_pass_now="must_pass",
+        hash_now="case_hash",
+        held_now="holdout",
+        category_now="category",
     )
     worse = pl.col("passes") / pl.col("scored") < pl.col("baseline_passes") / pl.col("baseline_scored")
     merged = pl.col("baseline_category").drop_nulls().n_unique().over("category") > 1
     cases = (
         baseline.cases.filter("selected")
-        .select("case_id", "category", "case_hash", "holdout")
+        .select("case_id", "category", "case_hash", "holdout", "must_pass")
         .join(now, on="case_id", how="left")
         .join(pairs.select("case_id", "pairing", diluted=worse & merged), on="case_id", how="left")
     )
@@ -152,7 +157,7 @@ def _fates(
         "paired": pl.lit(True),
     }
     fate = pl.coalesce(pl.when(applies).then(pl.lit(name)) for name, applies in fates.items())
-    return cases.select("category", fate=fate)
+    return cases.select("category", fate=fate, must_pass=pl.col("must_pass") | pl.col("must_pass_now"))
 
 
 def _cases(fates: pl.DataFrame, pairs: pl.DataFrame) -> Iterator[Finding]:
@@ -176,6 +181,14 @@ def _cases(fates: pl.DataFrame, pairs: pl.DataFrame) -> Iterator[Finding]:
                 "Run more cases, or name the categories that you want with --category."
             )
             yield _undecided(FindingKind.PAIRING, message, category)
+    # An edited must-pass case is still run, and still has to pass.
+    unchecked = fates.filter("must_pass", pl.col("fate").is_in(["removed", "hidden"]))
+    for category, count in unchecked["category"].value_counts().sort("category").rows():
+        message = f"This run lacks {plural(count, 'must-pass case')} that the baseline has in {category}."
+        yield _undecided(FindingKind.PAIRING, f"{message} {_SETTLE}", category)
+    if hidden := int((fates["fate"] == "hidden").sum()):
+        message = f"Now marked as hold-out, and so not compared: {plural(hidden, 'case')} of the baseline."
+        yield Finding(FindingKind.PAIRING, FindingStatus.WATCH, message)
     if frozen := int((fates["fate"] == "frozen").sum()):
         message = (
             f"`cases freeze` has moved {plural(frozen, 'case')} of the baseline into the hold-out. "

@@ -131,6 +131,7 @@ def _exit(code: int) -> NoReturn:
         processes.end_children()
         processes.exit_now(code)
 
+    processes.keep_exit_code(code)
     deadline = threading.Timer(_EXIT_S, give_up)
     deadline.daemon = True
     deadline.start()

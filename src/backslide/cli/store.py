@@ -61,12 +61,14 @@ def prune(
         Only say what would go.
     """
     from backslide.store import compaction
-    from backslide.store.pruning import plan_pruning
+    from backslide.store.pruning import clear_side_files, plan_pruning
     from backslide.store.runs import open_store
 
     opened = open_store(store)
     plan = plan_pruning(opened, older_than, keep, baseline)
     problems = [] if dry_run else compaction.compact(opened, wait=wait, prune=plan.remove).problems
+    if not dry_run:
+        clear_side_files(opened, plan.remove)
     if json:
         emit({"removed": plan.remove, "baselines": plan.baselines, "dry_run": dry_run, "problems": problems})
     else:

@@ -8,8 +8,8 @@ import threading
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from typing import NoReturn
+from functools import cache, partial
+from typing import Any, NoReturn
 
 COULD_NOT_TELL = 3
 _GRACE_S = 1.0  # between asking a child to end and killing it
@@ -20,6 +20,7 @@ _exit = os._exit
 #: True in a process that was forked from the one that runs the suite.
 forked = False
 _guards: list[Callable[[], bool]] = []
+_verdict: int | None = None
 _before_fork = threading.local()
 
 
@@ -42,6 +43,12 @@ def end_if_forked(error: BaseException | None = None) -> None:
     if isinstance(code, BaseException):
         traceback.print_exception(code)
     exit_now(code if isinstance(code, int) else int(code is not None))
+
+
+def keep_exit_code(code: int) -> None:
+    """From here on, the application's `os._exit`, as in a handler at exit, ends the process with this code."""
+    global _verdict
+    _verdict = code
 
 
 def exit_now(code: int) -> NoReturn:
@@ -116,6 +123,8 @@ def _has_children() -> bool:
 @cache
 def _install() -> None:
     os._exit = _guarded_exit
+    for name in ("execv", "execve"):  # The other exec functions call these.
+        setattr(os, name, partial(_guarded_exec, getattr(os, name)))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=_hold_signals, after_in_parent=_release_signals, after_in_child=_start_child
@@ -124,11 +133,19 @@ def _install() -> None:
 
 def _guarded_exit(status: int) -> NoReturn:
     if forked or not _guards:
-        _exit(status)
+        _exit(status if forked or _verdict is None else _verdict)
     if any(in_sample() for in_sample in _guards):
         raise SystemExit(f"The code called os._exit({status}).")
     print(f"The application called os._exit({status}), so the run could not finish.", file=sys.stderr)
     exit_now(COULD_NOT_TELL)
+
+
+def _guarded_exec(replace_process: Callable[..., NoReturn], *arguments: Any, **keywords: Any) -> NoReturn:
+    if _guards and not forked:
+        raise RuntimeError(
+            "os.exec would replace the process that runs the suite. Start the program with subprocess."
+        )
+    replace_process(*arguments, **keywords)
 
 
 def _hold_signals() -> None:
