@@ -26,6 +26,7 @@ from backslide.tasks.scheduled import canary
 from backslide.tasks.scheduled.notify import Problem, crash, notify
 from backslide.tasks.scheduled.state import run_lock
 from backslide.tasks.scheduled.watch import mark_handled, was_handled
+from backslide.tasks.shift import find_shift
 from backslide.text.format import one_line
 from backslide.text.keys import scrub_text
 
@@ -98,7 +99,7 @@ class _Renewal:
             chosen = canary.choose_canary(recorded, run.dataset.frame)
             old = steps.call(canary.replay_canary, run, chosen)
             new = steps.call(canary.redraw_canary, run, chosen, sampler)
-            shift = steps.call(canary.find_shift, old, new)
+            shift = steps.call(find_shift, old, new)
             changed = shift is not None
             run.notes.append(
                 canary.CUT_SHORT if sampler.stopped and not changed else canary.note_on(old, new, shift)

@@ -3,6 +3,7 @@
 Many providers only echo the model's name, so a swapped model cannot be told by its version. Before a run
 replays such a model, a spot check draws a few samples live. And once a model has been seen to change, what
 is recorded from then on is not replayed by other runs until a run passes or is accepted: it may be a bad hour.
+For the same reason, a blocked run's replies are spot-checked before a later run replays them.
 """
 
 import time
@@ -18,7 +19,11 @@ from backslide.text.phrases import plural
 if TYPE_CHECKING:
     from backslide.calls.meter import Meter
     from backslide.calls.recordings import ModelVersion
+    from backslide.tasks.spot_check import SpotCheck
 
+RECHECK_AFTER_S = (
+    600.0  # A blocked run that is repeated at once costs nothing: a fault would not be over yet.
+)
 ON_ALARM = (
     "The model had changed its behaviour before this run, and no run had passed or been accepted since. "
     "So the replies recorded after that change were not replayed."
@@ -39,12 +44,37 @@ def must_check(run: Run, sampler: Sampler) -> bool:
             run.notes.append(ON_ALARM)
     if recordings.has_alarm(suite):
         recordings.distrust(run.run_id, suite, alarm=False)
+    if run.baseline and run.baseline.run_id in recordings.blocked_runs(suite, time.time()):
+        recordings.forget_blocked(suite)
     copies_results = run.options.mode in (Mode.RETRY, Mode.EXTEND)
-    return not (meter.fresh or copies_results) and bool(unconfirmed_models(meter))
+    return not (meter.fresh or copies_results) and bool(
+        unconfirmed_models(meter) or _blocked_runs(run, meter)
+    )
 
 
 def check_recordings(run: Run, sampler: Sampler) -> None:
-    """Make the spot check. If the model now answers differently, the run draws all its calls to it anew."""
+    """Make the spot checks that are due. The run draws anew whatever they find to be out of date."""
+    _check_blocked_runs(run, sampler)
+    _check_unconfirmed_models(run, sampler)
+
+
+def _check_blocked_runs(run: Run, sampler: Sampler) -> None:
+    from backslide.tasks.spot_check import SpotCheck
+
+    meter = sampler.meter
+    if meter.offline or run.continued or not (blocked := _blocked_runs(run, meter)):
+        return
+    recordings, unconfirmed = meter.recordings, unconfirmed_models(meter)
+    models = [model for model in recordings.versions() if model.base and model not in unconfirmed]
+    check = SpotCheck(run, meter, models, sampler.host, recordings.made_by(blocked))
+    if check.ages and (change := _find_change(check, run, sampler)):
+        for run_id in blocked:
+            recordings.distrust(run_id, run.suite.name, alarm=False)
+        meter.untrusted |= blocked
+        run.notes.append(f"The replies that blocked an earlier run were drawn anew, since {change}.")
+
+
+def _check_unconfirmed_models(run: Run, sampler: Sampler) -> None:
     from backslide.tasks.spot_check import SpotCheck
 
     meter, began = sampler.meter, time.time()
@@ -55,15 +85,7 @@ def check_recordings(run: Run, sampler: Sampler) -> None:
     if meter.offline:
         run.notes.append(f"{about}, and were not checked, as the run is offline.")
         return
-    billed = meter.billed_usd
-    try:
-        change = check.find_change()
-    finally:
-        if isinstance(sampler.sink, StoreSink):
-            sampler.sink.abandoned += check.bill()
-        if run.options.execution.dask:  # The workers' budget starts from this figure.
-            run.spent_usd += meter.billed_usd - billed
-    if change:
+    if change := _find_change(check, run, sampler):
         raise_alarm(run, meter, check.models, began)
         run.notes.append(
             f"{about}, and the model has changed: {change}. Its calls were all drawn anew. "
@@ -78,6 +100,24 @@ def check_recordings(run: Run, sampler: Sampler) -> None:
             f"{about}, and the live samples that should confirm them failed ({check.error}). "
             "Add --resume later, or --offline to trust the recordings."
         )
+
+
+def _find_change(check: "SpotCheck", run: Run, sampler: Sampler) -> str | None:
+    """Run the check, and put its calls on the run's bill."""
+    billed = sampler.meter.billed_usd
+    try:
+        return check.find_change()
+    finally:
+        if isinstance(sampler.sink, StoreSink):
+            sampler.sink.abandoned += check.bill()
+        if run.options.execution.dask:  # The workers' budget starts from this figure.
+            run.spent_usd += sampler.meter.billed_usd - billed
+
+
+def _blocked_runs(run: Run, meter: "Meter") -> set[str]:
+    if not run.options.gating.compare:
+        return set()
+    return meter.recordings.blocked_runs(run.suite.name, time.time() - RECHECK_AFTER_S)
 
 
 def raise_alarm(run: Run, meter: "Meter", models: "list[ModelVersion]", before: float) -> None:
@@ -101,8 +141,12 @@ def settle_trust(run: Run, sampler: Sampler, verdict: Verdict) -> None:
     whole = not (run.options.selection.partial or run.source or run.options.variant)
     if verdict == Verdict.REGRESSION and replaces:
         recordings.distrust(run.run_id, suite, alarm=False)
-    elif verdict == Verdict.PASS and whole and recordings.untrusted_runs(suite):
-        recordings.end_distrust(suite, [run.run_id])
+    elif verdict == Verdict.REGRESSION:
+        recordings.note_blocked(run.run_id, suite)
+    elif verdict == Verdict.PASS and whole:
+        recordings.forget_blocked(suite)
+        if recordings.untrusted_runs(suite):
+            recordings.end_distrust(suite, [run.run_id])
 
 
 def unconfirmed_models(meter: "Meter") -> "list[ModelVersion]":

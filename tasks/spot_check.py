@@ -6,7 +6,7 @@ draws of its baseline, and a run that goes fresh is not gated on the draws that 
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
@@ -20,6 +20,7 @@ from backslide.tasks.sample.jobs import Job, first_jobs
 from backslide.tasks.sample.result import Result
 from backslide.tasks.sample.sampler import Sampler, meter_for
 from backslide.tasks.sample.sinks import MemorySink
+from backslide.tasks.shift import answers_of, find_shift
 from backslide.text.json import to_json
 from backslide.text.keys import scrub
 from backslide.text.phrases import listed, plural
@@ -32,13 +33,26 @@ _MOST_SUSPECTS = 3
 
 
 class SpotCheck:
-    """`meter` is the run's. The check spends from its budget, and keeps to its pace."""
+    """`meter` is the run's. The check spends from its budget, and keeps to its pace.
+
+    `suspects` narrows it to some recordings: their ids, each with its input hash. They are suspected of being worse
+    than the model, so a case that now always passes counts as one that now always fails does.
+    """
 
     def __init__(
-        self, run: Run, meter: Meter, models: Sequence[ModelVersion], host: Host | None = None
+        self,
+        run: Run,
+        meter: Meter,
+        models: Sequence[ModelVersion],
+        host: Host | None = None,
+        suspects: Mapping[str, str] | None = None,
     ) -> None:
         self._run, self._meter, self._host = run, meter, Host(loop=host.loop) if host else None
         hashes = {row: run.dataset.input_hash(row) for row in run.rows}
+        self._suspects = suspects
+        if suspects is not None:
+            wanted = set(suspects.values())
+            hashes = {row: key for row, key in hashes.items() if key in wanted}
         recorded = {model: meter.recordings.ages(model, run.run_id) for model in models}
         self.models = [
             model for model, ages in recorded.items() if not ages.keys().isdisjoint(hashes.values())
@@ -137,8 +151,6 @@ class SpotCheck:
 
     def _moved_together(self, recorded: dict[str, list[Result]], live: dict[str, Result]) -> str | None:
         """The canary's test, which sees a shift in a model that is random."""
-        from backslide.tasks.scheduled.canary import answers_of, find_shift
-
         shift = find_shift(answers_of(chain.from_iterable(recorded.values())), answers_of(live.values()))
         return f"{shift.what} moved when {plural(len(live), 'case')} were drawn live" if shift else None
 
@@ -152,26 +164,29 @@ class SpotCheck:
         """
         before = {case: {_answer(result) for result in recorded[case]} for case in live}
         steady = all(len(answers) == 1 for answers in before.values())
-        broken = [
-            case for case, now in live.items() if not _passed(now) and all(map(_passed, recorded[case]))
+        moved = [
+            case
+            for case, now in live.items()
+            if _passed(now) not in map(_passed, recorded[case]) and (self._suspects or not _passed(now))
         ]
-        other = [
-            case for case, now in live.items() if _answer(now) not in before[case] and case not in broken
-        ]
-        broken, other = broken[:_MOST_SUSPECTS], other[:_MOST_SUSPECTS] if steady else []
+        other = [case for case, now in live.items() if _answer(now) not in before[case] and case not in moved]
+        moved, other = moved[:_MOST_SUSPECTS], other[:_MOST_SUSPECTS] if steady else []
         for _ in range(REPEATS):
-            again = self._redraw([jobs[case] for case in broken + other])
+            again = self._redraw([jobs[case] for case in moved + other])
             if any(_answer(now) != _answer(live[case]) for case, now in again.items()):
                 other = []
-            broken = [case for case in broken if case in again and not _passed(again[case])]
+            moved = [case for case in moved if case in again and _passed(again[case]) == _passed(live[case])]
             other = [case for case in other if case in again]
-        if broken:
-            return f"a case that passed in its recordings failed {REPEATS + 1} times live"
+        if moved:
+            then, now = ("failed", "passed") if _passed(live[moved[0]]) else ("passed", "failed")
+            return f"a case that {then} in its recordings {now} {REPEATS + 1} times live"
         return f"a case gave one new answer {REPEATS + 1} times live" if other else None
 
     def _is_replay(self, call: Call) -> bool:
         if call.role == Role.TASK and (self._run.source or self._run.suite.task_version is not None):
             return False  # The task's output is taken whole from the store or the cache.
+        if self._suspects is not None and call.recording not in self._suspects:
+            return False
         return call.replayed and any(
             call.model == model.model and (call.endpoint or "").startswith(model.base)
             for model in self.models

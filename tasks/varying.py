@@ -73,6 +73,8 @@ class VaryingRequests:
 
 def note_varying(run: Run, sampler: Sampler) -> None:
     """Tell a run that paid for requests which will never replay, and how to make them."""
+    if run.samples == 1 and len(run.store.run_ids()) == 1:  # There is nothing to compare its requests with.
+        return
     if not sampler.meter.versions or not run.views.column(_PAID, run.run_id)[0]:
         return
     recent = list(islice(newest_first(run.store, run.suite.name), 3))

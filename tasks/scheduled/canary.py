@@ -1,21 +1,18 @@
 """The canary: draw the oldest recordings again, and test whether the model still answers as it did."""
 
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
 
 import polars as pl
 
 from backslide.calls.recordings import DAY_S, Recordings
 from backslide.cases.select import select
-from backslide.gate.exact import Counts, count_p
 from backslide.options import UNGATED, Options, Selection, Spending
-from backslide.states import SCORED, Outcome
+from backslide.states import SCORED
 from backslide.store.views import quote
 from backslide.tasks.run import Run
-from backslide.tasks.sample.result import Result
 from backslide.tasks.sample.sampler import Sampler, sample_shard
 from backslide.tasks.scratch_run import scratch_run
+from backslide.tasks.shift import Shift
 from backslide.text.format import p_value
 from backslide.text.phrases import plural
 
@@ -23,14 +20,6 @@ NIGHTS = 7
 WEEK_S = NIGHTS * DAY_S
 FIRED = "The canary saw a change of model:"
 CUT_SHORT = "The canary was cut short, and could not tell whether the model has changed."
-#: The share of nights on which an unchanged model may fire the canary, by what is tested.
-LEVELS = {"overall": 0.02, "categories": 0.02, "length": 0.01}
-
-
-@dataclass(frozen=True, slots=True)
-class Shift:
-    what: str
-    p_value: float  # two-sided and uncorrected
 
 
 def recorded_cases(run: Run, recordings: Recordings) -> pl.DataFrame:
@@ -84,44 +73,6 @@ def redraw_canary(run: Run, canary: pl.DataFrame, sampler: Sampler) -> pl.DataFr
     return _answers(run)
 
 
-def answers_of(results: Iterable[Result]) -> pl.DataFrame:
-    """One side for `find_shift`, from scored samples."""
-    rows = [(it.case_id, it.category, it.outcome == Outcome.PASS, len(it.output or "")) for it in results]
-    return pl.DataFrame(rows, schema=["case_id", "category", "passed", "length"], orient="row")
-
-
-def find_shift(old: pl.DataFrame, new: pl.DataFrame) -> Shift | None:
-    """Test, in both directions, the pass rate overall and in each category, and the outputs' length.
-
-    Each side has a row per sample: case_id, category, passed, length. Under an unchanged model a case's
-    samples are exchangeable between the sides, so the gate's exact test applies to any label that is
-    given without regard to side, such as "longer than this case's mean".
-    """
-    cases = (
-        pl.concat([old.with_columns(new=False), new.with_columns(new=True)])
-        .with_columns(long=pl.col("length") > pl.col("length").mean().over("case_id"))
-        .group_by("case_id", "category")
-        .agg(
-            *((pl.col(label) & ~pl.col("new")).sum().alias(f"old_{label}") for label in ("passed", "long")),
-            *((pl.col(label) & pl.col("new")).sum().alias(f"new_{label}") for label in ("passed", "long")),
-            old=(~pl.col("new")).sum(),
-            new=pl.col("new").sum(),
-        )
-        .sort("category")
-    )
-    groups = cases.partition_by("category")
-    tests = [
-        *(
-            (f"the pass rate of {rows['category'][0]}", rows, "passed", LEVELS["categories"] / len(groups))
-            for rows in groups
-        ),
-        ("the pass rate", cases, "passed", LEVELS["overall"]),
-        ("the length of the outputs", cases, "long", LEVELS["length"]),
-    ]
-    shifts = [Shift(what, p) for what, rows, label, level in tests if (p := _two_sided(rows, label)) <= level]
-    return min(shifts, key=lambda shift: shift.p_value, default=None)
-
-
 def note_on(old: pl.DataFrame, new: pl.DataFrame, shift: Shift | None) -> str:
     """The canary's finding, as a note for the report."""
     compared = old.join(new, on="case_id", how="semi")["case_id"].n_unique()
@@ -135,12 +86,6 @@ def note_on(old: pl.DataFrame, new: pl.DataFrame, shift: Shift | None) -> str:
         "The old recordings were retired, and the whole run is fresh. Other runs replay its replies only "
         "once it has passed or been accepted."
     )
-
-
-def _two_sided(cases: pl.DataFrame, label: str) -> float:
-    columns = (f"old_{label}", "old", f"new_{label}", "new")
-    counts = Counts(*(cases[name].to_numpy().astype(int) for name in columns))
-    return min(1.0, 2 * min(count_p(counts), count_p(counts.mirrored())))
 
 
 def _answers(run: Run) -> pl.DataFrame:

@@ -10,6 +10,7 @@ from backslide.calls.served import is_confirmed
 from backslide.commands.accept import accept
 from backslide.commands.estimate import estimate
 from backslide.options import Options
+from backslide.tasks import freshness
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +74,11 @@ def breaks(category):
         ("openai/gpt-4o:nitro", "gpt-4o", False),
         ("llama3", "llama3:latest", False),
         ("llama3-8b-8192", "llama3-8b-8192", False),
+        ("gpt-4o-2024-08-06", "gpt-4o-2024-08-06#prod-1", True),
+        ("chat", "chat#prod-1", False),
+        ("my-deployment", "gpt-4o", False),
+        ("default", "deepseek/deepseek-chat", False),
+        ("house", "house-march", True),
         ("an-inference-profile", "", False),
     ],
 )
@@ -96,7 +102,7 @@ def test_a_version_is_read_from_a_header_or_a_digest(source, provider, once, ask
             provider.reply_headers = {source: version}
         text, scope = once(ask)
         texts.append(text)
-        assert is_confirmed("gpt-4o-mini", scope.calls[-1].served_model)
+        assert is_confirmed("gpt-4o-mini", scope.calls[-1].served_model) == ("litellm" not in source)
     assert texts == ["draw 0", "draw 0", "draw 2"]
 
 
@@ -188,3 +194,19 @@ def test_a_fresh_run_in_a_bad_hour_spoils_no_later_run(shop, provider):
     assert run(suite, provider, fresh=True)[0] == "regression"
     provider.reply = lambda body: "yes"
     assert [run(suite, provider)[:2] for _ in range(2)] == [("pass", 60), ("pass", 0)]
+
+
+def test_a_bad_hour_under_an_edited_prompt_is_checked_before_it_blocks_again(
+    shop, provider, ask, monkeypatch
+):
+    provider.echo, ending = False, ""
+    suite = shop(task=lambda text: ask(text + ending))
+    provider.reply, ending = breaks("a"), "!"
+    assert run(suite, provider)[0] == "regression"
+    assert run(suite, provider)[:2] == ("regression", 0)
+    monkeypatch.setattr(freshness, "RECHECK_AFTER_S", 0)
+    assert run(suite, provider)[:2] == ("regression", 6)
+    provider.reply = lambda body: "yes"
+    verdict, _, notes = run(suite, provider)
+    assert (verdict, "failed in its recordings passed 6 times" in notes) == ("pass", True)
+    assert run(suite, provider)[:2] == ("pass", 0)

@@ -94,6 +94,12 @@ def test_a_recording_of_the_exact_request_still_replays(provider, once, ask, mon
     assert (once(lambda: ask(OLD))[0], len(provider.calls)) == (OLD, 1)
 
 
+def test_an_edit_beside_a_field_named_signature_is_seen(provider, once, ask):
+    for text in ("one", "two"):
+        once(lambda text=text: ask(OLD, metadata={"signature": "Regards", "text": text}))
+    assert len(provider.calls) == 2
+
+
 def test_signed_thinking_is_left_as_it_was():
     blocks = [
         {"type": "thinking", "thinking": OLD, "signature": "s"},

@@ -2,7 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from backslide.tasks.scheduled.canary import choose_canary, find_shift
+from backslide.tasks.scheduled.canary import choose_canary
+from backslide.tasks.shift import find_shift
 
 
 def cases(**sizes):

@@ -24,6 +24,7 @@ create table if not exists recordings (
     primary key (key, version)
 );
 create table if not exists versions (base text, model text, version text, primary key (base, model));
+create table if not exists blocked (run_id text primary key, suite text not null, at real not null);
 create table if not exists untrusted (run_id text primary key, suite text not null, alarm integer not null);
 """
 _SET_VERSION = "insert or replace into versions values (?, ?, ?)"
@@ -181,6 +182,22 @@ class Recordings:
         """The runs, of one suite or of all, whose recordings no other run may replay."""
         query = "select run_id from untrusted where suite = coalesce(?, suite)"
         return {run_id for (run_id,) in self._run(query, (suite,)) or ()}
+
+    def note_blocked(self, run_id: str, suite: str) -> None:
+        self._run("insert or replace into blocked values (?, ?, ?)", (run_id, suite, time.time()), write=True)
+
+    def blocked_runs(self, suite: str, before: float) -> set[str]:
+        """The suite's runs that regressed before this time, since it last passed. Untrusted ones are left out."""
+        query = "select run_id from blocked where suite = ? and at < ? except select run_id from untrusted"
+        return {run_id for (run_id,) in self._run(query, (suite, before)) or ()}
+
+    def forget_blocked(self, suite: str) -> None:
+        self._run("delete from blocked where suite = ?", (suite,))
+
+    def made_by(self, runs: Iterable[str]) -> dict[str, str]:
+        """The id of each recording that these runs made, with its case's input hash."""
+        query = "select id, input_hash from recordings where run_id in (select value from json_each(?))"
+        return dict(self._run(query, (json.dumps(list(runs)),)) or ())
 
     def has_alarm(self, suite: str) -> bool:
         """Whether a canary has fired, and no run of the suite has since passed or been accepted."""

@@ -12,7 +12,7 @@ from typing import Any
 from backslide.text.json import from_json, to_json
 
 #: A model's thinking is signed, and its provider rejects a later request in which that was changed.
-SIGNED_FIELDS = frozenset({"thinking", "reasoningContent", "signature"})
+_SIGNED_FIELDS = frozenset({"thinking", "reasoningContent", "signature"})
 #: These say which of a reply's texts an event adds to.
 _PLACE_FIELDS = ("index", "output_index", "content_index", "contentBlockIndex")
 
@@ -59,7 +59,7 @@ def _strings(
             str(value.get(name)) for name in (_PLACE_FIELDS if place else ("type", *_PLACE_FIELDS))
         )
     for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-        if key in SIGNED_FIELDS:
+        if key in _SIGNED_FIELDS:
             continue
         # In a stream, a list's items have their own `index`, whatever their position.
         step = None if isinstance(item, dict) and "index" in item and isinstance(key, int) else key

@@ -4,15 +4,17 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
+from backslide.calls.prices import cost_of
 from backslide.calls.protocols.api import Endpoint
 from backslide.calls.protocols.endpoints import named_by
 from backslide.calls.protocols.ollama import OllamaApi
+from backslide.calls.record import TokenCounts
 
 #: A date or a numbered release in a model's name: -2024-08-06, -20250514, -0613, -2411, -002, -v1:0.
 _SNAPSHOT = re.compile(
     r"20\d\d-?[01]\d-?[0-3]\d|[-@](?:(?:0[1-9]|1[0-2])[0-3]\d|2[3-9](?:0[1-9]|1[0-2])|00\d)(?!\w)|-v\d+:\d+$"
 )
-_ID_LENGTH = 12
+_ID_LENGTH, _SHA_256 = 12, 64  # hexadecimal digits
 
 
 def version_in(
@@ -21,8 +23,9 @@ def version_in(
     """The served version: from the headers or a digest where there is one, else the model that the reply `named`."""
     if served := headers.get("x-ms-served-model", "").strip():  # Azure
         return served
-    if marker := headers.get("x-litellm-model-id", "").strip() or digest:
-        return f"{named or requested}@{marker[:_ID_LENGTH] if len(marker) == 64 else marker}"  # 64: a SHA-256
+    for sign, marker in (("#", headers.get("x-litellm-model-id", "").strip()), ("@", digest)):
+        if marker:
+            return f"{named or requested}{sign}{marker[:_ID_LENGTH] if len(marker) == _SHA_256 else marker}"
     return named or ""
 
 
@@ -34,11 +37,15 @@ def is_snapshot(model: str) -> bool:
 def is_confirmed(model: str, version: str) -> bool:
     """Whether `version` would differ if another model were put behind the name `model`.
 
-    It would not if the reply names no model, names an alias, or only echoes the request's name.
+    It would not if the reply names no model, only echoes the request's name, or names a public alias such as
+    `gpt-4o`. A LiteLLM proxy's id is left aside: it stays the same when an alias behind the proxy moves.
     """
-    if is_snapshot(version or model):
+    named = version.partition("#")[0]
+    if is_snapshot(named or model):
         return True
-    return bool(version) and not version.endswith("latest") and _bare(version) != _bare(model)
+    if not named or named.endswith("latest") or _bare(named) == _bare(model):
+        return False
+    return cost_of(TokenCounts(1, 1), [named, _bare(named)], {}) is None  # Public names have listed prices.
 
 
 def ollama_digest(endpoint: Endpoint, model: str, headers: Mapping[str, str]) -> str | None:

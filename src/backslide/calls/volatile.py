@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from backslide.calls.protocols.request import ModelRequest
-from backslide.calls.rewriting import SIGNED_FIELDS
 
 _H = "[0-9a-fA-F]"
 # Each starts with a literal and looks back from there, which is many times faster than starting with a class.
@@ -37,7 +36,8 @@ class VolatileValues:
         if checkout and checkout.name:
             path = re.escape(str(checkout))
             self._patterns.append(("path", re.compile(rf"{path}(?<![\w.-]{path})(?![\w-]|\.\w)")))
-            self._folder = max(re.findall(r"[A-Za-z0-9]*", checkout.name), key=len).encode()
+            # Its longest part that JSON never escapes. Most requests lack it, and need no closer look.
+            self._folder = max(re.findall(r"/?[A-Za-z0-9_.-]*", checkout.as_posix()), key=len).encode()
 
     def mask(self, request: ModelRequest) -> tuple[ModelRequest, list[str]]:
         """The request with numbers in place of its volatile values, and those values in order.
@@ -57,16 +57,16 @@ class VolatileValues:
         }
         return (replace(request, body=body), list(numbers)) if numbers else (request, [])
 
-    def _masked(self, value: Any, numbers: dict[str, int]) -> Any:
+    def _masked(self, value: Any, numbers: dict[str, int], under: str = "") -> Any:
         if isinstance(value, list):
             return [self._masked(item, numbers) for item in value]
         if isinstance(value, dict):
             # Signed thinking is replayed as it was recorded, and its signature stands for it.
-            skipped = SIGNED_FIELDS | {"text"} if value.get("signature") else ()
+            thinking = value.get("type") == "thinking" or under == "reasoningText"
+            if thinking and isinstance(value.get("signature"), str) and value["signature"]:
+                return value["signature"]
             return {
-                self._masked(name, numbers): self._masked(item, numbers)
-                for name, item in value.items()
-                if name not in skipped
+                self._masked(name, numbers): self._masked(item, numbers, name) for name, item in value.items()
             }
         if not isinstance(value, str):
             return value
