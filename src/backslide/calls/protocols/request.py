@@ -201,6 +201,8 @@ def as_messages(prompt: Mapping[str, Any]) -> Iterator[Payload]:
         for turn in value if isinstance(value, list) and value and not isinstance(value[0], int) else [value]:
             if not isinstance(turn, dict):
                 yield {"role": "user", "content": turn}
+            elif len(turn) == 2 and "role" in turn and isinstance(text := turn.get("content"), str):
+                yield {"role": turn["role"], "content": text}  # the usual kind, by a short cut
             elif "content" in turn or "role" in turn:
                 rest = {key: item for key, item in turn.items() if key not in ("parts", "content")}
                 role = "user" if turn.get("type") in (None, "message") else turn["type"]
