@@ -72,8 +72,9 @@ class RunComparison:
         lineup = line_up(self.views, self.baseline, run, self.selection, self.gate, self.not_regraded)
         baseline, pairs, graders = lineup.baseline, lineup.pairs, lineup.graders
         findings = [*self.known_findings, *lineup.findings]
+        sampled = lineup.evidence.samples.lazy().select("case_id").unique().collect(engine="streaming")
         cases = (
-            pairs.join(lineup.evidence.samples, on="case_id", how="semi")
+            pairs.join(sampled, on="case_id", how="semi")
             .with_columns(paired=pl.col("pairing") == Pairing.PAIRED.value)
             .select("case_id", "category", "must_pass", "bug", "paired")
         )
@@ -112,9 +113,12 @@ class RunComparison:
             replace(finding, case_id=None) if finding.case_id in hidden else finding
             for finding in [*findings, *decision.findings]
         ]
-        counts = tallies(pairs, lineup.evidence, lineup.before)
         if not (baseline and lineup.before):
-            return Compared(decision, counts, [], {})
+            # With nothing to compare, only the bug cases' tallies are read.
+            bugs = pairs.filter("bug")
+            samples = lineup.evidence.samples.filter(pl.col("case_id").is_in(bugs["case_id"].implode()))
+            return Compared(decision, tallies(bugs, replace(lineup.evidence, samples=samples), None), [], {})
+        counts = tallies(pairs, lineup.evidence, lineup.before)
         counts = counts.join(
             baseline.cases.select("case_id", baseline_source="run_id"), on="case_id", how="left"
         )
@@ -136,8 +140,6 @@ class RunComparison:
         )
         store, run_id = self.views.store, self.run.run_id
         keys = {"comparison_id": new_id(), "baseline_run_id": self.baseline.run_id if self.baseline else None}
-        if self.baseline is None:
-            counts = counts.filter("bug")
         store.write(
             run_id, "tallies", counts.with_columns(**{name: pl.lit(value) for name, value in keys.items()})
         )

@@ -1,5 +1,6 @@
 """From two runs' samples to a decision. docs/gate.md gives the method."""
 
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -11,8 +12,11 @@ from backslide.gate.floors import check_floors
 from backslide.gate.limits import check_limits
 from backslide.gate.looks import Looks
 from backslide.gate.pairs import Pairs
+from backslide.gate.plan import Plan
 from backslide.gate.sensitivity import sentence
 from backslide.gate.settings import Gate
+
+ENOUGH_SAMPLES = 30_000  # to estimate a suite's noise from
 
 
 def decide(
@@ -50,9 +54,18 @@ def _once_accepted(cases: pl.DataFrame, run: Evidence, gate: Gate) -> str | None
     """The sensitivity that the suite will have with this run for its baseline."""
     if not len(run.samples):
         return None
+    depth = len(run.samples) // len(cases)
+    if thinned := len(run.samples) > ENOUGH_SAMPLES and depth > 3:
+        first = pl.col("sample") < max(3, ENOUGH_SAMPLES // len(cases))
+        run = Evidence(run.samples.filter(first), run.grades.filter(first))
     # It needs the outcomes, and of the grades only which checks and scores there are.
     kinds = run.grades.filter(pl.struct("grader", "passed", pl.col("score").round(2)).is_first_distinct())
     side = Evidence(run.samples.select("case_id", "sample", "outcome", "replies"), kinds)
     probed = bool(run.samples["replies"].count()) and gate.second_look and not gate.strict
     comparison = Pairs(cases.with_columns(paired=True), side, side, gate).comparison
-    return sentence(comparison, comparison.plan(can_draw=True), probed)
+    plan = comparison.plan(can_draw=True)
+    if thinned:
+        plan = replace(
+            plan, baseline_samples=depth, samples=depth, cap=Plan.cap_for(gate, depth * len(cases))
+        )
+    return sentence(comparison, plan, probed)

@@ -11,18 +11,24 @@ from backslide.gate.settings import Gate
 from backslide.states import Outcome
 from backslide.text.format import fine_percent
 
+_SCORED = pl.col("len").filter(pl.col("passed").is_not_null()).sum().alias("scored")
+
 
 def check_floors(cases: pl.DataFrame, run: Evidence, baseline: Evidence | None, gate: Gate) -> list[Finding]:
     """Check coverage, must-pass cases and the threshold. `cases` must leave out the open bugs."""
     if not len(run.samples):
         return []
     outcome = pl.col("full_outcome" if "full_outcome" in run.samples.columns else "outcome").cast(pl.String)
-    samples = run.samples.select("case_id", "sample", outcome=outcome).with_columns(passed=PASSED)
-    samples = samples.join(cases.select("case_id", "category", "must_pass"), on="case_id")
-    findings = [*_coverage(samples, gate.min_coverage), *_must_pass(samples)]
+    samples = run.samples.select("case_id", "sample", outcome=outcome)
+    counts = samples.lazy().group_by("case_id", "outcome").len().collect(engine="streaming")
+    counts = counts.with_columns(passed=PASSED).join(
+        cases.select("case_id", "category", "must_pass"), on="case_id"
+    )
+    findings = [*_coverage(counts, gate.min_coverage), *_must_pass(counts)]
     if gate.threshold is None:
         return findings
 
+    samples = samples.with_columns(passed=PASSED).join(cases, on="case_id", how="semi")
     # An unscored sample is held against the run unless the baseline had no score for its case either.
     lost = pl.col("passed").is_null() & ~outcome_in(Outcome.UNGRADED)
     if baseline is not None and len(baseline.samples):
@@ -38,11 +44,18 @@ def check_floors(cases: pl.DataFrame, run: Evidence, baseline: Evidence | None, 
     return [*findings, *_thresholds(pl.concat(rates), gate.threshold, gate.min_coverage)]
 
 
-def _coverage(samples: pl.DataFrame, least: float) -> Iterator[Finding]:
-    if not samples["passed"].null_count():
+def _coverage(counts: pl.DataFrame, least: float) -> Iterator[Finding]:
+    """`counts` has the number of samples, `len`, of each case and outcome."""
+    if not counts["passed"].null_count():
         return
-    cause = pl.col("outcome").filter(pl.col("passed").is_null()).mode().min()
-    counts = samples.group_by("category").agg(pl.col("passed").count(), pl.len(), cause)
+    counts = counts.group_by("category", "outcome", "passed").agg(pl.sum("len")).sort("outcome")
+    unscored = pl.col("passed").is_null()
+    cause = (
+        pl.col("outcome")
+        .filter(unscored)
+        .sort_by(pl.col("len").filter(unscored), descending=True, maintain_order=True)
+    )
+    counts = counts.group_by("category").agg(_SCORED, pl.sum("len"), cause.first())
     reasons = {
         Outcome.PROVIDER_ERROR: "the provider did not answer",
         Outcome.GRADER_ERROR: "a grader could not give a verdict",
@@ -59,11 +72,11 @@ def _coverage(samples: pl.DataFrame, least: float) -> Iterator[Finding]:
             )
 
 
-def _must_pass(samples: pl.DataFrame) -> Iterator[Finding]:
-    if not samples["must_pass"].any():
+def _must_pass(counts: pl.DataFrame) -> Iterator[Finding]:
+    if not counts["must_pass"].any():
         return
-    counts = samples.filter("must_pass").group_by("case_id", "category")
-    rows = counts.agg(pl.col("passed").sum(), pl.col("passed").count().alias("scored"), pl.len())
+    passed = pl.col("len").filter(pl.col("passed")).sum().alias("passes")
+    rows = counts.filter("must_pass").group_by("case_id", "category").agg(passed, _SCORED, pl.sum("len"))
     for case_id, category, passes, scored, total in rows.sort("case_id").rows():
         if passes < scored:
             message = f"A must-pass case in {category} failed {scored - passes} of {scored} samples."
