@@ -5,7 +5,7 @@ select
     run_id, role,
     count(*) as "calls",
     count(*) filter (replayed) as replayed_calls,
-    count(*) filter (cost_usd is null and error is null) as unpriced_calls,
+    count(*) filter (cost_usd is null) as unpriced_calls,
     count(error) as failed_calls,
     sum(retries)::bigint as retries,
     sum(input_tokens)::bigint as input_tokens,
@@ -13,7 +13,7 @@ select
     sum(output_tokens)::bigint as output_tokens,
     sum(reasoning_tokens)::bigint as reasoning_tokens,
     case when unpriced_calls = 0 then sum(cost_usd) end as cost_usd,
-    case when count(*) filter (billed_usd is null and error is null) = 0 then sum(billed_usd) end as billed_usd,
+    case when count(*) filter (billed_usd is null) = 0 then sum(billed_usd) end as billed_usd,
     sum(billed_usd) as known_billed_usd
 from raw.calls
 group by run_id, role;

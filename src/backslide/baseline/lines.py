@@ -32,6 +32,7 @@ class Line(TypedDict, total=False):
     checks: Required[dict[str, str]]
     hash: Required[str]
     holdout: bool
+    must_pass: bool
     calls: str
     parts: dict[str, dict[str, str]]  # the checks of each grader that returns several
     scores: dict[str, list[float | None]]
@@ -71,7 +72,7 @@ def lines_of(snapshot: Snapshot, probes: Evidence | None = None) -> dict[str, Li
             "outcomes": "".join([letters[outcome] for outcome in case["outcome"]]),
             "checks": {},
             "hash": case["case_hash"],
-            **{name: case[name] for name in ("holdout", "calls") if case[name]},
+            **{name: case[name] for name in ("holdout", "must_pass", "calls") if case[name]},
         }
         for name in (*SIGNALS, *_FIGURES):
             if (values := case[name]).count(None) < len(values):
@@ -145,11 +146,14 @@ def frames_of(stored: Iterable[Line], run_id: str) -> tuple[pl.DataFrame, Eviden
                     ("calls", "calls"),
                 )
             },
-            "holdout": pl.Series([line.get("holdout", False) for line in lines], dtype=pl.Boolean),
+            **{
+                name: pl.Series([line.get(name, False) for line in lines], dtype=pl.Boolean)
+                for name in ("holdout", "must_pass")
+            },
             "run_id": pl.Series([line.get("run_id", run_id) for line in lines], dtype=pl.String),
             "worn": pl.Series([line.get("worn", 0.0) for line in lines], dtype=pl.Float64),
         }
-    ).with_columns(must_pass=False, bug=False, selected=True)
+    ).with_columns(bug=False, selected=True)
     probes = [{"case": line["case"], **line["probes"]} for line in lines if "probes" in line]
     return cases, _evidence(lines), _evidence(probes) if probes else None
 

@@ -38,7 +38,7 @@ _FIRST_CALLS = """
 _PROBES_SPENT = """
     select
         count(*) filter (not replayed and error is null) as sent,
-        case when count(*) filter (billed_usd is null and error is null) = 0 then sum(billed_usd) end as usd,
+        case when count(*) filter (billed_usd is null) = 0 then sum(billed_usd) end as usd,
         (select mode(error) from raw.results where phase = 'probe') as error
     from raw.calls
     where phase <> 'first'
