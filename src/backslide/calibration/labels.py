@@ -1,7 +1,9 @@
 """Outputs with the verdicts that people gave them. The file lies beside the suite, to be committed."""
 
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,13 @@ from backslide.case import DEFAULT_CATEGORY, Case
 from backslide.cases.problems import Place, shown
 from backslide.cases.readers.files import read_file
 from backslide.cases.source import Source, plain_name
+from backslide.errors import InputError
 from backslide.steps import Step
 from backslide.text.json import fingerprint, to_json, to_text
 from backslide.text.keys import scrub
 
 ENDING = "labels.jsonl"
+MOST_ITEMS = 10_000
 
 _SAID = dict.fromkeys(("pass", "passed", "p", "yes", "y", "true", "1", "1.0"), True)
 _SAID |= dict.fromkeys(("fail", "failed", "f", "no", "n", "false", "0", "0.0"), False)
@@ -72,6 +76,28 @@ def item_id(*content: Any) -> str:
 def write_items(path: Path, items: Sequence[Item]) -> None:
     rows = ({key: x for key, x in asdict(item).items() if x or key == "output"} for item in items)
     write_text(path, "".join(scrub(to_json(row)).decode() + "\n" for row in rows))
+
+
+@contextmanager
+def changing(path: Path) -> Iterator[list[Item]]:
+    """The file's items as they are now, written back after the block. Other tabs and terminals wait meanwhile."""
+    from filelock import FileLock
+
+    with FileLock(
+        Path(tempfile.gettempdir(), f"backslide-labels-{fingerprint([path.resolve(), Path.home()])}.lock")
+    ):
+        items = read_items(path) if path.exists() else []
+        yield items
+        write_items(path, items)
+
+
+def set_label(path: Path, output: str, by: str, label: bool, note: str = "") -> None:
+    """Save one person's label and note on the output with this id, and change nothing else."""
+    with changing(path) as items:
+        if not (item := next((one for one in items if one.id == output), None)):
+            raise InputError(f"{path} no longer has this output, so the label was not saved. Start again.")
+        item.labels[by] = label
+        item.notes = {name: text for name, text in (item.notes | {by: note.strip()}).items() if text}
 
 
 def read_items(path: Path) -> list[Item]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import getpass
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,6 @@ from backslide.options import check_count
 
 if TYPE_CHECKING:
     from backslide.calibration.labels import Item
-
-_MOST_ITEMS = 10_000
 
 
 def label(
@@ -51,20 +49,19 @@ def label(
         Take in the labels of a filled sheet, as CSV or Excel.
     """
     from backslide.calibration.judges import judges_of, question_of
-    from backslide.calibration.labels import ENDING, write_items
+    from backslide.calibration.labels import ENDING, MOST_ITEMS, changing
     from backslide.calibration.sheet import read_sheet
-    from backslide.commands.label import draw_items, stored_items
+    from backslide.commands.label import draw_items
     from backslide.suite_file import load_suite
 
-    check_count("count", count, _MOST_ITEMS)
+    check_count("count", count, MOST_ITEMS)
     if sheet and filled:
         raise InputError("--sheet writes a sheet and --filled reads one. Give one of them.")
     loaded, by = load_suite(suite), by or getpass.getuser()
     path, then = loaded.beside(ENDING), f"Commit it, and run: backslide calibrate {suite}"
     if filled:
-        items = stored_items(loaded)
-        added = read_sheet(filled, items, by)
-        write_items(path, items)
+        with changing(path) as items:
+            added = read_sheet(filled, items, by)
     else:
         judges = judges_of(loaded, judge)
         if len(judges) > 1 and not judge:
@@ -80,7 +77,7 @@ def label(
             then = f'Write pass or fail in the "label" column of {sheet}, then run: '
             then += shlex.join(["backslide", "label", str(suite), "--filled", str(sheet), "--by", by])
         else:
-            added = _ask(waiting, question_of(judges), by, lambda: write_items(path, items))
+            added = _ask(waiting, question_of(judges), by, path)
     done = sum(by in item.labels for item in items)
     if json:
         emit(
@@ -113,8 +110,9 @@ def _write_sheet(path: Path, items: Sequence[Item], question: str) -> None:
         write_csv(*sheet_rows(items, question), file)
 
 
-def _ask(items: Sequence[Item], question: str, by: str, save: Callable[[], None]) -> int:
+def _ask(items: Sequence[Item], question: str, by: str, path: Path) -> int:
     """Each label is saved as it is given, so stopping loses nothing."""
+    from backslide.calibration.labels import set_label
     from backslide.calibration.sheet import shown_parts
 
     position = 0
@@ -137,8 +135,7 @@ def _ask(items: Sequence[Item], question: str, by: str, save: Callable[[], None]
             break
         if word in ("p", "pass", "f", "fail"):
             item.labels[by] = word.startswith("p")
-            item.notes = {name: text for name, text in (item.notes | {by: note.strip()}).items() if text}
-            save()
+            set_label(path, item.id, by, item.labels[by], note)
         if word in ("p", "pass", "f", "fail", "s", "skip"):
             position += 1
         elif word in ("b", "back"):

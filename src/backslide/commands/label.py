@@ -1,14 +1,14 @@
 """Drawing a run's outputs for a person to label."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from backslide.calibration.draw import Candidate, draw
-from backslide.calibration.labels import ENDING, Item, item_id, read_items, write_items
+from backslide.calibration.labels import ENDING, Item, changing, item_id, read_items
 from backslide.calls.record import Call
 from backslide.calls.steps.stored import read_calls, read_steps
 from backslide.errors import InputError
@@ -59,7 +59,12 @@ def stored_items(suite: Suite) -> list[Item]:
 
 
 def draw_items(
-    suite: Suite, judges: Sequence[Grader], count: int, store: str | None, run: str | None
+    suite: Suite,
+    judges: Sequence[Grader],
+    count: int,
+    store: str | None,
+    run: str | None,
+    leave_out: Collection[str] = (),
 ) -> list[Item]:
     """Fill the labels file up to `count` outputs for these judges, and give all of its items."""
     names, items = [judge.name for judge in judges], stored_items(suite)
@@ -83,6 +88,7 @@ def draw_items(
             row["sample"],
         )
         for row in views.rows(_CANDIDATES, names)
+        if row["case_id"] not in leave_out
     ]
     if not candidates and not theirs:
         where = os.path.relpath(suite.file) if suite.file else "SUITE.py"
@@ -96,11 +102,13 @@ def draw_items(
         opened, views.column("select baseline_run_id from comparisons where baseline_run_id is not null")
     )
     baselines = {row["case_id"]: row["output"] for row in baseline_runs.rows(_FIRST_OUTPUTS, case_ids)}
-    items += [
+    new = [
         _item(one, weight, judges, rows[one.case_id, one.sample], baselines.get(one.case_id))
         for one, weight in drawn
     ]
-    write_items(suite.beside(ENDING), items)
+    with changing(suite.beside(ENDING)) as items:
+        known = {item.id for item in items}
+        items += [item for item in new if item.id not in known]
     return items
 
 
