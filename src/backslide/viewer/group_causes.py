@@ -1,6 +1,7 @@
 """A run's failures, grouped by check and reason with no model."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import polars as pl
 
@@ -26,6 +27,7 @@ class Cause:
     samples: int
 
 
+@lru_cache(2)  # Each group that is opened asks again.
 def failures(opened: OpenRun) -> pl.DataFrame:
     """One row for each check that a visible sample did not pass: `case_id`, `sample`, `check`, `reason`, `cause`.
 

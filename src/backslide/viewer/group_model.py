@@ -120,5 +120,5 @@ def _told(one: FailedSample) -> str:
     parts += [("Failed check", reason) for reason in one.reasons] + [
         ("A reader's note", note) for note in one.notes
     ]
-    lines = (f"{title}: {one_line(text, _MOST_CHARACTERS)}" for title, text in parts if text and text != "{}")
+    lines = (f"{title}: {one_line(text, _MOST_CHARACTERS)}" for title, text in parts if text)
     return "\n".join(lines).replace(";base64,", "; base64, ")

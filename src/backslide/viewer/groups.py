@@ -16,7 +16,7 @@ from backslide.store.files import Store
 from backslide.store.notes import read_notes
 from backslide.suite import Suite
 from backslide.text.diff import line_diff
-from backslide.text.json import digest, fingerprint, to_json
+from backslide.text.json import digest, fingerprint, from_json, to_json, to_text
 from backslide.text.keys import scrub
 from backslide.text.phrases import plural
 from backslide.viewer.actions import FileChange, version_of
@@ -180,6 +180,8 @@ def _to_read(opened: OpenRun, found: pl.DataFrame) -> list[tuple[str, int]]:
 def _failed(opened: OpenRun, found: pl.DataFrame, members: Sequence[tuple[str, int]]) -> list[FailedSample]:
     case_ids = [case_id for case_id, _ in members] or [""]
     rows = {(row["case_id"], row["sample"]): row for row in opened.views.rows(_SAMPLES, case_ids)}
+    for row in rows.values():
+        row |= {part: _as_lines(row[part]) for part in ("inputs", "expect")}
     failed = {
         member: FailedSample(**rows[member], reasons=[], notes=[]) for member in members if member in rows
     }
@@ -191,6 +193,10 @@ def _failed(opened: OpenRun, found: pl.DataFrame, members: Sequence[tuple[str, i
         if note.case_id in by_case:
             by_case[note.case_id].notes.append(note.text)
     return list(failed.values())
+
+
+def _as_lines(fields: str) -> str:
+    return "\n".join(f"{name}: {to_text(value)}" for name, value in from_json(fields).items())
 
 
 def _path(opened: OpenRun) -> Path:

@@ -3,7 +3,7 @@ let saved = data.saved;
 const run = data.run;
 
 function example(one) {
-  const field = (name, value) => value && value !== "{}" && [make("dt", name), Object.assign(make("dd", readable(value)), { dir: "auto" })];
+  const field = (name, value) => value && [make("dt", name), Object.assign(make("dd", readable(value)), { dir: "auto" })];
   const fields = [field("Input", one.inputs), field("Expected", one.expect), field("Output", one.output), field("Failed", one.reasons.join("\n")), field("Notes", one.notes.join("\n"))];
   return make("div.side", make("h3", anchor(one.case_id, link("run", { id: run }) + addressOf({ case: one.case_id })), make("small", ` sample ${one.sample}`)), make("dl.fields", fields));
 }

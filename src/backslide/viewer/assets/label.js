@@ -54,7 +54,7 @@ function goTo(wanted) {
 }
 
 function asking(output, back) {
-  const note = Object.assign(make("textarea"), { id: "note", rows: 1, dir: "auto", value: output.note, ariaLabel: "A note", placeholder: "A note, if you like ( n ). It is saved with the label." });
+  const note = Object.assign(make("textarea"), { id: "note", rows: 1, dir: "auto", value: output.note, ariaLabel: "A note", placeholder: "A note, saved with the label ( n )" });
   note.addEventListener("input", () => (output.note = note.value));
   note.addEventListener("change", () => output.label != null && save(output, output.label));
   note.addEventListener("keydown", (event) => {
