@@ -66,6 +66,13 @@ class CacheListener(Protocol):
     def version_seen(self, version: ModelVersion) -> None: ...
 
 
+def _packed(content: bytes) -> bytes:
+    """Compress a reply. Setting up zlib's full-sized tables would take ten times as long as a short one does."""
+    bits = min(max(len(content).bit_length(), 9), zlib.MAX_WBITS)
+    packer = zlib.compressobj(1, wbits=bits, memLevel=bits - 7)
+    return packer.compress(content) + packer.flush()
+
+
 class Recordings:
     """The cache of replies, safe across threads and processes. Each write is committed at once.
 
@@ -118,7 +125,7 @@ class Recordings:
 
     def _insert(self, recording: Recording) -> bool:
         # `quoted` follows the compressed content in its column, so the table is the same in every release.
-        row = (*recording[:-2], zlib.compress(recording.content, 1) + recording.quoted)
+        row = (*recording[:-2], _packed(recording.content) + recording.quoted)
         return (
             self._run(f"insert or replace into recordings values ({'?,' * 13}?)", row, write=True) is not None
         )
