@@ -90,7 +90,7 @@ class Site:
         """Read the list of runs, and the newest run, which is the one most likely to be opened."""
         runs = self.catalog.runs()
         for run in runs[:1]:
-            with suppress(InputError):
+            with suppress(Exception):  # Its own page will say what is wrong.
                 opened = self.open_run(run.run_id)
                 _ = opened.page, opened.cases, self.catalog.sizes(runs[:50])
 
