@@ -236,3 +236,44 @@ def test_a_tools_result_is_not_called_the_prompt(tmp_path, monkeypatch):
     [change] = report.summary.changes
     assert change.message == "A tool's result changed in 1 case."
     assert "-in stock\n+sold out" in markdown.render(report, include_text=True)
+
+
+def test_firm_cases_are_told_from_fragile_ones_and_probes_are_not_shown_as_samples(cli, project, monkeypatch):
+    def model(body):
+        """Case 0 passes only under the first prompt and half of its layouts. The edit breaks cases 1 to 4."""
+        prompt, n = body["messages"][0]["content"], int(body["messages"][-1]["content"])
+        if n == 0:
+            return "yes" if prompt == "Help." or (len(prompt) % 2 and "Not" not in prompt) else "no"
+        return "no" if "Not" in prompt and n < 5 else "yes"
+
+    with Provider(model) as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        folder = project(
+            prompt__txt="Help.",
+            suite__py=f"""
+            import httpx
+            from backslide import Case, Suite
+            client = httpx.Client()
+            def task(n):
+                turns = [("system", open("prompt.txt").read()), ("user", str(n))]
+                body = {{"model": "gpt-4o-mini", "messages": [{{"role": a, "content": b}} for a, b in turns]}}
+                return client.post("{provider.url}/chat/completions", json=body).json()["choices"][0]["message"]
+            cases = [Case(f"c{{n}}", "shop", {{"n": n}}) for n in range(10)]
+            suite = Suite("s", cases, task, [lambda case, output: output["content"] == "yes"], samples=1)
+            """,
+        )
+        cli("run", "suite.py", "--direct")
+        cli("accept", "suite.py", "--direct")
+        assert (
+            "Luck makes up 10 points of the 100% pass rate: 1 fragile case"
+            in cli("run", "suite.py", "--direct").out
+        )
+        project(prompt__txt="Not now.")
+        text = cli("run", "suite.py", "--direct", "--markdown", "c.md").out
+    assert text.index("c4 (shop, firm)") < text.index("c0 (shop, fragile)")
+    assert "5 cases got worse (4 firm, 1 fragile)" in (folder / "c.md").read_text()
+    drop, p = re.search(r"in shop dropped ([\d.]+) points.*?p = ([\de.-]*\d)", text).groups()
+    assert re.search(rf"shop .* -{float(drop):.1f} +{p} +regressed", text)
+    assert cli("show", "--json").json["probe_samples"] > 0
+    assert {sample["phase"] for sample in cli("show", "--case", "c1", "--json").json["samples"]} == {"first"}

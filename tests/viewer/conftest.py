@@ -127,7 +127,7 @@ def tab(browser):  # noqa: F811
         own = (url[: url.index("/", 8) + 1], "data:")
         page.set_default_timeout(40_000)
         page.on("pageerror", problems.append)
-        page.on("console", lambda said: "status of 40" in said.text or problems.append(said.text))
+        page.on("console", lambda said: "status of 400" in said.text or problems.append(said.text))
         page.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
         page.goto(url)
         return page

@@ -22,6 +22,7 @@ def test_a_red_run_is_read_annotated_and_a_case_accepted_by_keyboard(viewer, sho
     page.keyboard.press("n")
     page.keyboard.type("A <b>just</b> refusal\n")
     expect(now.locator(".notes li span")).to_have_text("A <b>just</b> refusal")
+    expect(page.locator("label:has([value=noted]) small")).to_have_text("1")
     assert page.url.endswith("#case=refund-1") and page.locator("img").count() == 0
 
     page.keyboard.press("a")

@@ -103,8 +103,10 @@ def _decided(tested: Figures | Finding, before: float, after: float) -> tuple[fl
     """The two sides, the change and the p-value on which the gate decided, or else those of the first samples."""
     if (drop := tested.deciding_drop) is None:
         return before, after, _points(after - before), p_value(tested.p_value)
+    is_first_drop = tested.status == FindingStatus.WATCH and abs(before - after - drop) < 1e-6
+    p = tested.p_value if tested.deciding_p is None and is_first_drop else tested.deciding_p
     before = min(max(before, drop), 1 + min(drop, 0))  # More samples of the baseline may have moved it too.
-    return before, before - drop, _points(-drop), p_value(tested.deciding_p)
+    return before, before - drop, _points(-drop), p_value(p)
 
 
 def _points(change: float) -> str:

@@ -10,11 +10,15 @@ const rowOf = (item) => caseRow(item, termsOf(byId("search").value), caseSource.
 const rowWith = (id) => [...byId("list").children].find((row) => row.dataset.case === id);
 let firstFilter, taken;
 
+function showCounts(counts) {
+  for (const input of byId("show").querySelectorAll("input")) input.parentNode.lastChild.textContent = count(counts[input.value]);
+}
+
 /** Adds the next cases, or from an `offset` of 0 replaces them. Gives the counts, or null if a later call overtook it. */
 async function showCases(offset) {
   const found = await find(offset);
   if (!found) return null;
-  for (const input of byId("show").querySelectorAll("input")) input.parentNode.lastChild.textContent = count(found.counts[input.value]);
+  showCounts(found.counts);
   const matching = found.counts[chosen(byId("show"))];
   byId("count").textContent = `${count(matching)} of ${plural(found.total, "case")}`;
   if (!offset) byId("list").replaceChildren();
@@ -78,6 +82,10 @@ async function startList() {
     if (row) remember(row.open ? null : row.dataset.case);
   });
   byId("list").addEventListener("case-reached", ({ target }) => remember(target.dataset.case));
+  byId("list").addEventListener("counts-changed", async () => {
+    const found = await caseSource.find({ ...filters(), offset: 0 });
+    if (found) showCounts(found.counts);
+  });
   byId("more").addEventListener("click", async () => {
     const last = byId("list").lastChild;
     if ((await showCases(taken)) && last.nextSibling) goTo(last.nextSibling);

@@ -7,9 +7,10 @@ function notesOn(about, sample) {
   const box = Object.assign(make("textarea"), { rows: 1, dir: "auto", value: drafts.get(key) ?? "", ariaLabel: `A note on sample ${sample}`, placeholder: "Add a note ( n ). Enter saves it." });
   async function refresh() {
     const notes = (await get("api/notes", about)).filter((note) => note.sample === sample);
-    const remove = (note) => () => post("api/notes/remove", { run: about.run, note: note.note_id }).then(refresh);
+    const remove = (note) => () => post("api/notes/remove", { run: about.run, note: note.note_id }).then(changed);
     list.replaceChildren(...notes.map((note) => make("li", make("span.lines", note.text), button("Remove", remove(note), null, "link.note"))));
   }
+  const changed = () => (list.dispatchEvent(new Event("counts-changed", { bubbles: true })), refresh());
   async function save() {
     const typed = box.value;
     if (!typed.trim()) return;
@@ -22,7 +23,7 @@ function notesOn(about, sample) {
     } finally {
       drafts.set(key, box.value);
     }
-    await refresh();
+    await changed();
   }
   box.addEventListener("input", () => drafts.set(key, box.value));
   box.addEventListener("change", save); // on leaving the box
