@@ -43,6 +43,16 @@ _SAMPLES = """
     with chosen as (
         select unnest($1::varchar[]) as case_id, unnest($2::varchar[]) as run_id,
             unnest($6::bool[]) as second_look, unnest($7::bigint[]) as skipped
+    ),
+    shown as (  -- Texts are in the order of their first use, so the first calls need only the first of them.
+        select * exclude (steps) replace (
+            calls[:$5] as calls,
+            requests[:$5] as requests,
+            texts[:list_max(flatten(flatten([request.prompt for request in requests[:$5]])))] as texts
+        ),
+        len(calls) as call_count, coalesce(len(steps), 0) as step_count
+        from raw.results
+        where $FEW
     )
     select
         run_id, case_id, case_hash, sample, phase, outcome, latency_ms, cost_usd,
@@ -53,7 +63,7 @@ _SAMPLES = """
         shortened(error, $3) as error,
         [(grade.grader, grade.passed, grade.score, shortened(coalesce(grade.error, grade.reason), $3))
             for grade in grades] as grades,
-        len(results.calls) as call_count, ended, coalesce(len(steps), 0) as step_count,
+        call_count, ended, step_count,
         [{
             'role': made.role, 'grader': made.grader, 'model': coalesce(made.served_model, made.model),
             'tokens': made.input_tokens + made.output_tokens, 'replayed': made.replayed,
@@ -71,9 +81,9 @@ _SAMPLES = """
                 one.prompt::json::json[]::varchar[],
                 list_select(texts, flatten([generate_series(span[1], span[2]) for span in requests[n].prompt]))
             ) end)
-            for one, n in results.calls[:$5]
+            for one, n in results.calls
         ]] as calls
-    from (from raw.results where $FEW) as results
+    from shown as results
     join chosen using (run_id, case_id)
     join (from cases where $FEW) using (run_id, case_id)
     where phase = 'first' or (second_look and phase = 'second_look')
@@ -143,12 +153,11 @@ def pack(
 ) -> dict[str, Any]:
     """The data for packed_cases.js: a list of `texts`, and `cases` that refer to them by position."""
     cases = ranked(report)
-    counts = {
-        row["case_id"]: row["drawn"]
-        for row in baseline.views.rows(
-            "select case_id, count(*) as drawn from samples where phase <> 'probe' group by case_id"
-        )
-    }
+    sizes = baseline.views.rows(
+        "select case_id, count(*) as drawn, coalesce(sum(len(steps)), 0) as steps "
+        "from raw.results where phase <> 'probe' group by case_id"
+    )
+    counts, steps = ({row["case_id"]: row[name] for row in sizes} for name in ("drawn", "steps"))
     listed, room = [], MOST_SAMPLES
     for case in cases.head(MOST_CASES).iter_rows(named=True):
         if (room := room - counts.get(case["case_id"], 0)) < 0:
@@ -161,7 +170,10 @@ def pack(
         drawn = sum(counts.get(case_id, 0) for case_id in ids)
         most = min(10_000, max(_SHORTEST, _CHARACTERS // max(1, drawn) // 10 * 10))
         limits.append(most)
-        detail = Detail(most, min(most, _STEP_CHARACTERS), *((20, 500, True) if detailed else (3, 30, False)))
+        per_step = max(_SHORTEST, _CHARACTERS // 3 // max(1, sum(steps.get(case_id, 0) for case_id in ids)))
+        detail = Detail(
+            most, min(most, per_step, _STEP_CHARACTERS), *((20, 500, True) if detailed else (3, 30, False))
+        )
         packed += pack_cases(report, baseline, part, detail, text, _differences(report, baseline, ids, most))
     for case in packed:
         case["diverged"] = diverged.get(case["id"])

@@ -212,7 +212,12 @@ def latency(row: Figures) -> str:
 def notes(summary: Summary) -> list[str]:
     """Every remark that is not a finding. A poor judge is left out, since a finding names it."""
     judges = [judge.message for judge in summary.judges if judge.status != "poor"]
-    return [*judges, *run_notes(summary), *filter(None, [luck(summary), summary.sensitivity])]
+    return [*judges, *run_notes(summary), *about_the_gate(summary)]
+
+
+def about_the_gate(summary: Summary) -> list[str]:
+    """How much is luck, and what the suite can catch. A run that errors spoilt says nothing of either."""
+    return [] if main_error(summary) else list(filter(None, [luck(summary), summary.sensitivity]))
 
 
 def run_notes(summary: Summary) -> list[str]:
