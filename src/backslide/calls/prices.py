@@ -124,6 +124,8 @@ def _amounts(tokens: TokenCounts) -> dict[str, float]:
         )
         return amounts if measured else {**amounts, Unit.CALL: 1}
     cached, reasoning = tokens.cached or 0, min(tokens.reasoning or 0, tokens.output)
+    if not (other or cached or reasoning or tokens.written):  # the usual call, by a short cut
+        return {_INPUT: tokens.input, _OUTPUT: tokens.output} if tokens.output else {_INPUT: tokens.input}
     left = tokens.input - cached - tokens.written
     for unit in _INPUT_KINDS:  # Some of them may be among the cached tokens.
         amounts[_COLUMNS[unit]] = amount = max(0, min(left, other.get(unit, 0)))

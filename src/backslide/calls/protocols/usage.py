@@ -12,7 +12,10 @@ _TICKS_PER_USD = 1e10
 
 def count_of(usage: Payload, *names: str) -> int | None:
     """The first of these counts that is given."""
-    return next((int(usage[name]) for name in names if usage.get(name) is not None), None)
+    for name in names:
+        if (count := usage.get(name)) is not None:
+            return int(count)
+    return None
 
 
 def read_usage(usage: Payload) -> TokenCounts:
@@ -81,7 +84,10 @@ def _other_amounts(usage: Payload, sent: Payload, made: Payload) -> dict[str, fl
 
 
 def _details(usage: Payload, *names: str) -> Payload:
-    return next((usage[name] for name in names if isinstance(usage.get(name), dict)), {})
+    for name in names:
+        if isinstance(details := usage.get(name), dict):
+            return details
+    return {}
 
 
 def _amount(value: Any) -> float | None:

@@ -32,6 +32,8 @@ def steps_of(calls: Sequence[Call], turns: Sequence[Turn] = (), output: str | No
     With `turns`, they say what the user said and was answered. `output` is the task's, as JSON: if it holds the
     conversation, it gives the results of the last tool calls, which no model was sent.
     """
+    if len(calls) == 1 and not turns and (steps := _question_and_answer(calls[0])):
+        return steps
     story = _Story()
     for place, call in enumerate(list(calls)):
         if call.role == Role.TASK and call.messages is not None and _converses(call):
@@ -167,6 +169,17 @@ class _Story:
             if place in self.threads and _serves(self.threads[place], tool)
         }
         return [each for each in self.found if each.step.kind is _TOOL or each.place not in inner]
+
+
+def _question_and_answer(call: Call) -> list[Step]:
+    """A short cut for a task's only call, if it has one user's message and uses no tool. Empty for any other."""
+    plain = call.role == Role.TASK and call.error is None and not (call.tool_calls or call.hosted_calls)
+    if not (plain and call.messages and len(call.messages) <= 2 and call.reply and call.reply.strip()):
+        return []
+    *before, asked = (read_message(_parsed(text)) for text in call.messages)
+    if asked.speaker is not _USER or any(message.speaker for message in before) or not _converses(call):
+        return []
+    return [Step(_USER, asked.text), Step(_ASSISTANT, call.reply)]
 
 
 def _converses(call: Call) -> bool:
