@@ -60,6 +60,15 @@ def test_firm_cases_that_break_block(bench, probed, samples):
     assert "2 firm cases broke." in bench.found("category")[0].message
 
 
+@pytest.mark.parametrize("samples", [1, 3])
+@pytest.mark.parametrize(("categories", "size"), [(1, 10), (6, 10), (26, 10), (6, 19)])
+def test_one_broken_case_blocks_where_no_case_is_fragile(bench, probed, categories, size, samples):
+    bench.before = {case: "P" for n in range(categories) for case in ids(size, chr(ord("a") + n))}
+    bench.after = {"a0": "F"}
+    assert (probed(samples=samples), bench.named()) == ("regression", ["a"])
+    assert "1 firm case broke." in bench.found("category")[0].message
+
+
 def test_lucky_gains_do_not_hide_firm_losses(bench, probed):
     lucky = dict.fromkeys(["a7", "a8", "a9"], FRAGILE)
     bench.before |= dict.fromkeys(lucky, "F")

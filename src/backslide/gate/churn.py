@@ -19,6 +19,7 @@ HARMLESS_MOVES = (0.15, 0.4, 1.0)
 CUTS = (0.85, 0.7, 0.5)
 #: The prior weights of the kinds of harm: a few cases break, many fall far, and each of the cuts.
 HARM_WEIGHTS = np.array([0.12, 0.48, 0.15, 0.15, 0.1])
+STEADY_SUITE = 0.03  # Below this share of cases whose probes disagree, the model expects less churn.
 SLIDING_SHARE, SLIDE = 0.5, 8.0  # of the cases, and by how much in log odds
 
 
@@ -63,16 +64,21 @@ class Churn:
 
     def __init__(self, old: Seen, new: Seen) -> None:
         self._old = old
+        mixed = (old.probe_passes > 0) & (old.probe_passes < old.probes)
+        #: 1 for most suites, and near 0 if probes hardly ever flip a case. Then no harmless edit should either.
+        self.churniness = float(np.clip(mixed.sum() / max((old.probes > 0).sum(), 1) / STEADY_SUITE, 1e-3, 1))
+        self._prior = _prior() * np.r_[1, np.full(len(RATES) - 2, self.churniness), 1]
         self._fits = np.ones((len(old.passes), len(_moves())))
         self.update(new, np.flatnonzero(new.samples))
 
     def update(self, new: Seen, cases: np.ndarray) -> None:
         """Take in what has been seen of these cases so far."""
         for part in np.array_split(cases, len(cases) // 10_000 + 1):
-            before, after = self._old.of(part).likelihood() * _prior(), new.of(part).likelihood()
+            before, after = self._old.of(part).likelihood() * self._prior, new.of(part).likelihood()
             self._fits[part] = np.transpose([(before @ move * after).sum(axis=1) for move in _moves()])
         # How heavy the rewording is shows in the whole suite, in cases that flip both ways.
         self._harmless_logs = np.log(self._fits[:, : len(HARMLESS_MOVES)]).sum(axis=0)
+        self._harmless_logs[1:] += np.log(self.churniness)
 
     def weigh(self, cases: np.ndarray, broken_share: float) -> Weighed:
         """Weigh harm to these cases, taking all others as unharmed. "A few" broken cases are `broken_share`."""

@@ -64,7 +64,8 @@ class ProbeLooks:
         allowed = float(self.comparison.allowed[self.comparison.category[cases]].mean())
         # Enough broken cases to matter, and a few more.
         broken_share = min(0.2, max(4 / len(probed), 1.6 * allowed))
-        weighed = self._churn_of(question.measure).weigh(probed, broken_share)
+        churn = self._churn_of(question.measure)
+        weighed = churn.weigh(probed, broken_share)
         kind, have = self.comparison.measures[question.measure].kind, self.have[probed]
         odds = weighed.odds / self.plan.odds_needed(kind, question.scope)
         question.look = int(np.searchsorted(question.sizes, have.min(), "right")) - 1
@@ -90,7 +91,7 @@ class ProbeLooks:
             question.answer = "proven"
         elif (
             want is None
-            or odds < GIVE_UP_ODDS
+            or odds < GIVE_UP_ODDS * churn.churniness
             or seen[fell].clip(0).sum() / len(cases) <= PLAUSIBLE_DROP * allowed
         ):
             question.answer = "cleared"
