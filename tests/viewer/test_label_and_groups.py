@@ -1,6 +1,7 @@
 """Labelling and failure groups, against a real viewer, a provider on loopback and a browser."""
 
 import json
+import pickle
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from provider import Provider, Reply, last_message
 from backslide.calibration.labels import read_items
 from backslide.store.files import Store
 from backslide.suite_file import load_suite
+from backslide.viewer.site import Site
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
@@ -73,6 +75,17 @@ def run(provider):
     return load_suite("suite.py").run(direct=True, holdout=True).run_id
 
 
+@pytest.fixture
+def in_process(monkeypatch):
+    """Spares each action its own process, which would import LiteLLM anew. The first test keeps the real one."""
+
+    def with_suite(site, run, action, *arguments):
+        answer = action(load_suite(run.suite_file), site.store, *pickle.loads(pickle.dumps(arguments)))
+        return pickle.loads(pickle.dumps(answer))
+
+    monkeypatch.setattr(Site, "with_suite", with_suite)
+
+
 def labels():
     return {item.case_id: item.labels for item in read_items(Path("shop.labels.jsonl"))}
 
@@ -101,7 +114,7 @@ def test_outputs_are_labelled_blind_by_keyboard_and_the_disagreement_is_read(run
     assert Path("shop.calibration.json").exists()
 
 
-def test_labels_from_several_tabs_and_a_restart_are_all_kept(run, start_viewer):
+def test_labels_from_several_tabs_and_a_restart_are_all_kept(run, start_viewer, in_process):
     viewer = start_viewer()
     outputs = viewer.post("api/label/start", run=run, judge="judge", by="ann", count=50).json()["outputs"]
 
@@ -123,7 +136,7 @@ def test_labels_from_several_tabs_and_a_restart_are_all_kept(run, start_viewer):
 
 
 def test_failures_are_grouped_by_rule_and_by_a_model_and_a_group_is_put_to_use(
-    run, provider, start_viewer, tab
+    run, provider, start_viewer, tab, in_process
 ):
     viewer = start_viewer()
     viewer.post("api/notes/add", run=run, case="refund-1", sample=1, text="Too blunt")
