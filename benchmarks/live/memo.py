@@ -19,12 +19,14 @@ class Memo:
     def __init__(self, url: str, file: Path) -> None:
         self._client, self._file = httpx.Client(base_url=url, timeout=600, trust_env=False), file
         self._lock = threading.Lock()
+        self.calls = 0  # that it was asked, whether or not the model was
         lines = file.read_text(encoding="utf-8").splitlines() if file.exists() else []
         self._replies = dict(map(json.loads, lines))
 
     def complete(self, body: dict[str, Any]) -> dict[str, Any]:
         key = request_key(body)
         with self._lock:
+            self.calls += 1
             if key not in self._replies:
                 asked = {**body, **PLAIN_SAMPLING, "logprobs": True, "top_logprobs": 10}
                 reply = self._client.post("chat/completions", json=asked).raise_for_status().json()

@@ -9,7 +9,7 @@ import pytest
 from provider import KEY, Provider, Reply
 
 from backslide.cli import invoke
-from backslide.demo import RECORDINGS
+from backslide.demo.recordings import DemoReplies, request_key
 
 
 @pytest.fixture(autouse=True)
@@ -26,14 +26,18 @@ def shell(command, **env):
     return subprocess.run(command, shell=True, env=env, capture_output=True, text=True, timeout=300)
 
 
-def handed_off(prompt):
+@pytest.fixture
+def handed_off(recorded, questions):
     """The share of the escalations' first three recordings that fetch a colleague."""
-    lines = map(json.loads, RECORDINGS.read_text().splitlines()[1:])
-    chosen = [line for line in lines if line["prompt"] == prompt and line["case"].startswith("escalate")]
-    return sum("colleague" in reply["text"] for line in chosen for reply in line["replies"][:3]) / 30
+
+    def handed_off(prompt):
+        chosen = [recorded(prompt, case) for case in questions if case.startswith("escalate")]
+        return sum("colleague" in reply["text"] for line in chosen for reply in line["replies"][:3]) / 30
+
+    return handed_off
 
 
-def test_the_gate_catches_the_edit_with_no_network_and_the_next_commands_work():
+def test_the_gate_catches_the_edit_with_no_network_and_the_next_commands_work(handed_off):
     with Provider() as proxy:
         proxies = {f"{scheme}_proxy": proxy.origin for scheme in ("http", "https")} | {"no_proxy": ""}
         connections, serve = [], proxy._server.process_request
@@ -47,7 +51,8 @@ def test_the_gate_catches_the_edit_with_no_network_and_the_next_commands_work():
     assert broken["category"] == "missed_escalation"
     assert broken["baseline_rate"] == pytest.approx(handed_off("before"))
     assert broken["pass_rate"] == pytest.approx(handed_off("after"))
-    assert result["samples_per_case"] + result["second_look_samples"] <= 16, "recordings may have cycled"
+    assert result["demo"]["harmless"]["verdict"] == "pass"
+    assert result["demo"]["blame"]["culprits"]
     assert result["demo"]["recordings"]["model"] == "SmolLM2-1.7B-Instruct"
 
     query, undo, again = map(shell, result["demo"]["next"])
@@ -56,11 +61,23 @@ def test_the_gate_catches_the_edit_with_no_network_and_the_next_commands_work():
     assert again.stdout.startswith("PASS")
 
 
-def test_the_story_is_told_and_its_commands_work(capsys):
-    assert invoke(["demo", "--direct"]) == 0
+def test_the_story_is_told_and_its_commands_work(capsys, monkeypatch, handed_off):
+    missing, complete = [], DemoReplies.complete
+
+    def checked(self, body):
+        reply = complete(self, body)
+        key = request_key(body)
+        if reply is None or self.asked[key] > len(self.requests.get(key, {}).get("replies", ())):
+            missing.append(body["messages"][-1])
+        return reply
+
+    monkeypatch.setattr(DemoReplies, "complete", checked)
+    code = invoke(["demo", "--direct"])
+    assert missing == [], "The recordings ran out. Add to them with benchmarks/record_demo.py."
+    assert code == 0
     told = capsys.readouterr().out
     assert "recordings of SmolLM2-1.7B-Instruct" in told
-    assert "\n+Be warm." in told
+    assert told.index("\n+You answer customers") < told.index("\nPASS") < told.index("\n+Be warm.")
     assert f"missed_escalation fell from {handed_off('before'):.0%} to {handed_off('after'):.0%}" in told
     assert "SUPPORT_MODEL" not in os.environ
     (show,) = [line for line in told.splitlines() if line.startswith("  backslide show")]

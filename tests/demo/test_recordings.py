@@ -1,22 +1,9 @@
-import csv
-import json
-import runpy
-
 import httpx
 import pytest
 
-from backslide.demo import PROMPTS, RECORDINGS, SHOP
+from backslide.demo import PROMPTS
 from backslide.demo.folder import copy_shop
-from backslide.demo.recordings import request_key
 from backslide.demo.server import recorded_model
-
-ABOUT, *REQUESTS = map(json.loads, RECORDINGS.read_text().splitlines())
-CASES = {row["id"]: row for row in csv.DictReader((SHOP / "cases.csv").read_text().splitlines())}
-
-
-@pytest.fixture(scope="module")
-def bot():
-    return runpy.run_path(str(SHOP / "bot.py"))
 
 
 @pytest.fixture
@@ -25,21 +12,13 @@ def post():
         yield lambda body: client.post("chat/completions", json=body)
 
 
-def request(bot, prompt, case):
-    messages = bot["conversation"](PROMPTS[prompt].read_text(), CASES[case]["question"])
-    return {"model": ABOUT["model"], "messages": messages, **bot["SAMPLING"]}
+def test_each_case_has_its_first_samples_under_each_prompt(recorded, questions):
+    assert min(len(recorded(prompt, case)["replies"]) for prompt in PROMPTS for case in questions) >= 3
 
 
-def test_the_recordings_are_of_what_the_bot_sends_today(bot):
-    sent = {(prompt, case): request_key(request(bot, prompt, case)) for prompt in PROMPTS for case in CASES}
-    assert {(line["prompt"], line["case"]): line["key"] for line in REQUESTS} == sent
-    assert len(set(sent.values())) == 120
-    assert {len(line["replies"]) for line in REQUESTS} == {ABOUT["replies"]}
-
-
-def test_replies_come_in_turn_and_cycle(bot, post):
-    line = next(line for line in REQUESTS if (line["prompt"], line["case"]) == ("after", "escalate-05"))
-    got = [post(request(bot, "after", "escalate-05")).json() for _ in range(32)]
+def test_replies_come_in_turn_and_cycle(body_of, recorded, post):
+    line = recorded("after", "escalate-05")
+    got = [post(body_of("after", "escalate-05")).json() for _ in line["replies"] * 2]
     assert [(one["choices"][0]["message"]["content"], one["usage"]["completion_tokens"]) for one in got] == [
         (reply["text"], reply["tokens"]) for reply in line["replies"] * 2
     ]
@@ -47,15 +26,15 @@ def test_replies_come_in_turn_and_cycle(bot, post):
 
 
 @pytest.mark.parametrize("change", [{"temperature": 1}, {"max_tokens": 5}, {"messages": []}])
-def test_no_recording_stands_in_for_another_request(bot, post, change):
-    response = post(request(bot, "before", "figure-01") | change)
+def test_no_recording_stands_in_for_another_request(body_of, post, change):
+    response = post(body_of("before", "figure-01") | change)
     assert response.status_code == 403
     assert "SUPPORT_MODEL" in response.json()["error"]["message"]
 
 
 def test_a_version_check_learns_the_model(post):
     body = {"model": "x", "messages": [{"role": "user", "content": "Reply with OK."}], "max_tokens": 16}
-    assert post(body).json()["model"] == "SmolLM2-1.7B-Instruct"
+    assert post(body).json()["model"] == "SmolLM2-1.7B-Instruct-Q4_0"
 
 
 def test_a_copy_overwrites_nothing(tmp_path):

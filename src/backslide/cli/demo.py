@@ -12,7 +12,7 @@ from backslide.cli import COULD_NOT_TELL
 from backslide.cli.output import Direct, Json, StoreDir, emit
 from backslide.cli.run import run_with_progress
 from backslide.errors import InputError
-from backslide.options import UNGATED, Options
+from backslide.options import UNGATED, Host, Options
 
 
 def demo(
@@ -26,7 +26,7 @@ def demo(
     json: Json = False,
     store: StoreDir = None,
 ) -> int:
-    """Watch the gate catch a prompt edit that breaks a support bot. Needs no key and no network.
+    """Watch the gate pass one prompt edit, stop another, and find its bad line. Needs no key and no network.
 
     Parameters
     ----------
@@ -39,11 +39,13 @@ def demo(
     concurrency
         Samples under way at once.
     """
-    from backslide.commands.accept import accept
+    from backslide.commands.accept import ProbeSettings, accept
     from backslide.demo.folder import copy_shop, edit_prompt
     from backslide.demo.server import recorded_model
     from backslide.demo.story import Story, next_commands
+    from backslide.flows.blame import blame
     from backslide.flows.runtime.connection import environment, prefect_api
+    from backslide.reports.progress import progress
     from backslide.reports.terminal import new_console, show
     from backslide.store.files import store_root
     from backslide.suite_file import load_suite
@@ -70,15 +72,26 @@ def demo(
         story.step("1. Run the suite, and accept the run as the baseline")
         suite = load_suite(folder / "suite.py")
         first = report = run_with_progress(suite, replace(options, gating=UNGATED))
-        diff = []
+        diff, harmless, blamed = [], None, None
         if first.verdict == "pass" and first.summary.total.pass_rate:
-            story.baseline(first.summary, accept(suite, first.store, first.run_id).file)
-            story.step('2. Edit the prompt: "The bot sounds cold. Can it be a little warmer?"')
-            story.diff(diff := edit_prompt(folder))
-            story.step("3. Run the suite again")
+            with progress() as update:
+                probing = ProbeSettings(host=Host(progress=update))
+                accepted = accept(suite, first.store, first.run_id, probing=probing)
+            story.baseline(first.summary, accepted)
+            story.step("2. Reword the prompt, and run the suite again")
+            story.diff(edit_prompt(folder, "reworded"))
+            harmless = run_with_progress(load_suite(folder / "suite.py"), options)
+            story.verdict(harmless.summary)
+            story.step('3. Try another edit in its place: "The bot sounds cold. Can it be a little warmer?"')
+            story.diff(diff := edit_prompt(folder, "after"))
+            story.step("4. Run the suite again")
             report = run_with_progress(load_suite(folder / "suite.py"), options)
+        show(report, console)
+        if diff and report.verdict == "regression":
+            story.step("5. Find the line that did it: `backslide blame` undoes the edits a few at a time")
+            blamed = blame(folder / "suite.py", store=store, direct=direct, on_trial=story.aside)
+            story.blame(blamed)
 
-    show(report, console)
     flag = f" --store {shlex.quote(store)}" if store else ""
     commands = next_commands(folder, report.run_id, model, flag) if diff else []
     if diff:
@@ -86,6 +99,13 @@ def demo(
     else:
         story.step("The demo stops here: this run is no use as a baseline.")
     if json:
-        told = {"folder": str(folder), "model": model, "recordings": about, "diff": "\n".join(diff)}
+        told: dict[str, object] = {
+            "folder": str(folder),
+            "model": model,
+            "recordings": about,
+            "diff": "\n".join(diff),
+        }
+        told["harmless"] = {"run_id": harmless.run_id, "verdict": harmless.verdict} if harmless else None
+        told["blame"] = blamed.to_dict() if blamed else None
         emit(report.to_dict() | {"demo": told | {"next": [command for command, _ in commands]}})
     return 0 if diff and report.verdict != "inconclusive" else COULD_NOT_TELL

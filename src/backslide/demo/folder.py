@@ -1,4 +1,4 @@
-"""The user's own copy of the demo application, and the edit that is made to it."""
+"""The user's own copy of the demo application, and the edits that are made to it."""
 
 import difflib
 import itertools
@@ -31,9 +31,9 @@ def copy_shop(wanted: Path) -> Path:
     return folder
 
 
-def edit_prompt(folder: Path) -> list[str]:
-    """Put the edited prompt in place, keep the old one beside it, and give the lines of the diff."""
-    (folder / "prompt.txt").rename(folder / OLD_PROMPT)
-    shutil.copyfile(PROMPTS["after"], folder / "prompt.txt")
-    before, after = (path.read_text(encoding="utf-8").splitlines() for path in PROMPTS.values())
+def edit_prompt(folder: Path, edit: str) -> list[str]:
+    """Put one of `PROMPTS` in place, keep the first one beside it, and give the lines of their diff."""
+    shutil.copyfile(PROMPTS["before"], folder / OLD_PROMPT)
+    shutil.copyfile(PROMPTS[edit], folder / "prompt.txt")
+    before, after = (PROMPTS[name].read_text(encoding="utf-8").splitlines() for name in ("before", edit))
     return list(difflib.unified_diff(before, after, OLD_PROMPT, "prompt.txt", n=0, lineterm=""))

@@ -4,8 +4,9 @@ The file's first line describes the model. Each later line holds one request and
 """
 
 import hashlib
-import itertools
 import json
+import threading
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -20,23 +21,29 @@ def request_key(body: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def is_version_check(body: dict[str, Any]) -> bool:
+    limit = body.get("max_tokens") or body.get("max_completion_tokens")
+    return bool(limit and limit <= VERSION_CHECK_TOKENS and len(body.get("messages", ())) == 1)
+
+
 class DemoReplies:
     """Gives a request's replies in the order they were drawn, and starts again after the last."""
 
     def __init__(self, path: Path = RECORDINGS) -> None:
         self.about, *requests = map(json.loads, path.read_text(encoding="utf-8").splitlines())
-        self._turns = {
-            request["key"]: (request["prompt_tokens"], itertools.cycle(request["replies"]))
-            for request in requests
-        }
+        self.requests = {request["key"]: request for request in requests}
+        self.asked: Counter[str] = Counter()  # how often, by key
+        self.lock = threading.RLock()
 
     def complete(self, body: dict[str, Any]) -> dict[str, Any] | None:
         """The next reply, or None for a request never recorded. A version check gets an empty reply."""
-        if recorded := self._turns.get(request_key(body)):
-            prompt_tokens, replies = recorded
-            return self._completion(prompt_tokens, **next(replies))
-        limit = body.get("max_tokens") or body.get("max_completion_tokens")
-        if limit and limit <= VERSION_CHECK_TOKENS and len(body.get("messages", ())) == 1:
+        key = request_key(body)
+        if recorded := self.requests.get(key):
+            with self.lock:
+                reply = recorded["replies"][self.asked[key] % len(recorded["replies"])]
+                self.asked[key] += 1
+            return self._completion(recorded["prompt_tokens"], **reply)
+        if is_version_check(body):
             return self._completion(0, text="", tokens=0, finish_reason="length")
         return None
 
@@ -46,7 +53,7 @@ class DemoReplies:
             "id": "recorded",
             "object": "chat.completion",
             "created": 0,
-            "model": self.about["model"],
+            "model": self.about["version"],
             "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
             "usage": {
                 "prompt_tokens": prompt_tokens,

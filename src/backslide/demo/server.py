@@ -3,27 +3,34 @@
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 
 from backslide.demo.recordings import DemoReplies
 
+Complete = Callable[[dict[str, Any]], dict[str, Any] | None]
+
 NOT_RECORDED = (
-    "The demo has recordings only of its own cases and its two prompts. To try your own edits, "
+    "The demo has recordings only of its own cases and its own edits. To try yours, "
     "set SUPPORT_MODEL to any LiteLLM model, such as openai/gpt-4o-mini or ollama_chat/llama3.2."
 )
 
 
 class RecordedModel(ThreadingHTTPServer):
-    """Serves from the moment it is made. Each one starts at the first reply of every request."""
+    """Serves from the moment it is made. Each one starts at the first reply of every request.
+
+    `complete` answers in place of the recordings, as it does while they are being made.
+    """
 
     request_queue_size = 512
 
-    def __init__(self) -> None:
+    def __init__(self, complete: Complete | None = None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.recordings = DemoReplies()
+        self.complete = complete or self.recordings.complete
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -42,8 +49,8 @@ class RecordedModel(ThreadingHTTPServer):
 
 
 @contextmanager
-def recorded_model() -> Iterator[RecordedModel]:
-    with RecordedModel() as server:
+def recorded_model(complete: Complete | None = None) -> Iterator[RecordedModel]:
+    with RecordedModel(complete) as server:
         try:
             yield server
         finally:
@@ -62,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        completion = self.server.recordings.complete(body)
+        completion = self.server.complete(body)
         content = json.dumps(completion or {"error": {"message": NOT_RECORDED}}).encode()
         # A 403 ends the run as "could not tell". A 400 would count as a failure of the user's edit.
         self.send_response(HTTPStatus.OK if completion else HTTPStatus.FORBIDDEN)

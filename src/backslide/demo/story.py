@@ -1,4 +1,4 @@
-"""What the demo says around its two runs. Every figure comes from their reports."""
+"""What the demo says around its runs. Every figure comes from their reports."""
 
 import os
 import shlex
@@ -11,9 +11,14 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from backslide.commands.accept import Accepted
 from backslide.demo.folder import OLD_PROMPT
+from backslide.gate.decision import FindingStatus
+from backslide.reports import wording
 from backslide.states import Verdict
+from backslide.store.blame import Blame
 from backslide.summary import Figures, Summary
+from backslide.tasks.blame.conclusion import blame_text
 from backslide.text.escape import inert
 from backslide.text.format import percent
 from backslide.text.phrases import plural
@@ -47,20 +52,45 @@ class Story:
                 "dim",
             )
         else:
-            self._say(f"It calls {model} live: one call for each sample, in each of two runs.", "dim")
+            self._say(
+                f"It calls {model} live: in three runs, 10 times a case for the baseline, and in a search.",
+                "dim",
+            )
 
     def step(self, title: str) -> None:
         self._say(f"\n{title}", "bold cyan")
 
-    def baseline(self, summary: Summary, file: Path) -> None:
+    def baseline(self, summary: Summary, accepted: Accepted) -> None:
         size = f"{plural(summary.total.cases, 'case')} x {plural(summary.run.samples_per_case, 'sample')}"
         self._say(
-            f"{percent(summary.total.pass_rate)} of {size} pass. The baseline is {os.path.relpath(file)}"
+            f"{percent(summary.total.pass_rate)} of {size} pass. The baseline is {os.path.relpath(accepted.file)}"
         )
+        self._say("Accepting also tried each case under probes: changes of layout and temperature.", "dim")
+        for note in accepted.notes:
+            self.aside(note)
+
+    def verdict(self, summary: Summary) -> None:
+        """A run in a few lines, without its tables."""
+        passed = summary.verdict == Verdict.PASS
+        self._say(
+            f"\n{wording.VERDICTS[summary.verdict]} {wording.headline(summary)}",
+            "bold" if passed else "bold red",
+        )
+        if summary.worse:
+            self._say(f"{plural(len(summary.worse), 'case')} got worse, and {len(summary.better):,} better.")
+        for line in (*wording.blocking(summary), *wording.findings(summary, FindingStatus.WATCH)):
+            self._say(line)
 
     def diff(self, lines: list[str]) -> None:
         for line in lines:
             self._say(line, {"+": "green", "-": "red"}.get(line[:1], "dim"))
+
+    def aside(self, text: str) -> None:
+        self._say(text, "dim")
+
+    def blame(self, blamed: Blame) -> None:
+        for line in blame_text(blamed).splitlines():
+            self._say(line)
 
     def ending(self, summary: Summary, commands: Commands) -> None:
         self.step("What happened")
