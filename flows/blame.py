@@ -16,9 +16,9 @@ from backslide.store.files import store_root
 from backslide.store.runs import open_store
 from backslide.summary import Flip
 from backslide.tasks.blame import search
-from backslide.tasks.blame.conclusion import OUTSIDE, Progress, name_culprits, name_no_culprit
+from backslide.tasks.blame.conclusion import Progress, name_culprits, name_no_culprit, name_no_edit
 from backslide.tasks.blame.edits import Undone
-from backslide.tasks.blame.question import BlameQuestion, list_edits
+from backslide.tasks.blame.question import BlameQuestion, add_unseen_files, list_edits
 from backslide.tasks.blame.trees import tree_with
 from backslide.tasks.search.suite import load_without_bytecode
 from backslide.tasks.search.versions import DoesNotRun, OverBudget, Versions
@@ -48,21 +48,20 @@ def blame(
     def body(steps: Steps) -> Blame:
         question = steps.call(list_edits, loaded, open_store(store), run, budget)
         result = Blame(question.blocked.run_id, edits=len(question.diff.edits), notes=question.notes)
-        if result.edits:
-            place = partial(tree_with, question)
-            with closing(
-                Versions("blame", question.today, str(suite), place, environment, budget)
-            ) as versions:
+        undone: Undone = frozenset()
+        place = partial(tree_with, question)
+        with closing(Versions("blame", question.today, str(suite), place, environment, budget)) as versions:
+            if result.edits:
                 undone = _search(steps, question, versions, result, on_trial)
-            if patch and undone:
-                with replacing(Path(patch)) as draft:
-                    draft.write_bytes(question.diff.patch(undone))
-                result.patch = str(Path(patch) if Path.cwd() == question.root else Path(patch).absolute())
-        elif question.lost:
-            result.message = "No edit since the baseline can be undone."
-        else:
-            result.outcome = BlameOutcome.OUTSIDE
-            result.message = f"No file that the run used was edited since the baseline. {OUTSIDE}"
+            else:
+                name_no_edit(result, question)
+            if result.outcome == BlameOutcome.OUTSIDE and steps.call(add_unseen_files, question):
+                result = Blame(result.run_id, edits=len(question.diff.edits), notes=question.notes)
+                undone = _search(steps, question, versions, result, on_trial)
+        if patch and undone:
+            with replacing(Path(patch)) as draft:
+                draft.write_bytes(question.diff.patch(undone))
+            result.patch = str(Path(patch) if Path.cwd() == question.root else Path(patch).absolute())
         write_blame(question.today.store, result)
         steps.publish(f"backslide-blame-{loaded.name}", textwrap.indent(result.message, "    "))
         return result

@@ -11,7 +11,9 @@ from backslide.text.format import dollars, one_line, percent
 from backslide.text.keys import scrub_text
 from backslide.text.phrases import listed, plural
 
-OUTSIDE = "The cause is outside the change: the model, a service, a library or a setting of the environment."
+OUTSIDE = (
+    "The cause is outside the change: the model, a service, a library, the environment or an untracked file."
+)
 _MOST_CHARACTERS = 2000
 
 
@@ -49,6 +51,16 @@ def name_culprits(blame: Blame, question: BlameQuestion, progress: Progress) -> 
     blame.p_value = max(cause.p for cause in progress.causes)
     if progress.rest:
         _describe_the_rest(blame, question, progress.rest)
+
+
+def name_no_edit(blame: Blame, question: BlameQuestion) -> None:
+    if question.lost:
+        blame.message = "No edit since the baseline can be undone."
+    elif question.edited_since:
+        blame.message = "The blocked run's edits are undone already. Run the suite again."
+    else:
+        blame.outcome = BlameOutcome.OUTSIDE
+        blame.message = f"No file that the run used was edited since the baseline. {OUTSIDE}"
 
 
 def name_no_culprit(blame: Blame, question: BlameQuestion, progress: Progress) -> None:

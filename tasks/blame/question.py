@@ -28,7 +28,7 @@ from backslide.text.json import digest
 from backslide.text.phrases import listed
 
 _MOST_SUSPECTS, _MOST_SCORED = 12, 30
-_COMMITS_SEARCHED = 50
+_COMMITS_SEARCHED, _MOST_UNSEEN = 50, 200
 
 
 @dataclass
@@ -43,6 +43,7 @@ class BlameQuestion:
     scored: list[str]  # the cases on which the rest of the change is scored
     summary: Summary
     notes: list[str]
+    edited_since: bool = False  # A file is no longer as the blocked run had it.
 
 
 def list_edits(suite: Suite, store: Store, run_id: str | None, budget: float | None) -> BlameQuestion:
@@ -60,10 +61,23 @@ def list_edits(suite: Suite, store: Store, run_id: str | None, budget: float | N
         raise InputError("The suite has no baseline, so there are no edits to undo. Accept a good run first.")
     summary = Report(store, blocked.run_id).summary
     suspects, scored = _cases(today, summary)
+    # Ids start with their time.
+    newer = [
+        run
+        for run in today.baseline.cases["run_id"].unique()
+        if run == blocked.run_id or run[:15] > blocked.run_id[:15]
+    ]
+    accepted = set(today.baseline.cases.filter(today.baseline.cases["run_id"].is_in(newer))["case_id"])
+    if not (suspects := [flip for flip in suspects if flip.case_id not in accepted]):
+        raise InputError(
+            f"The cases that run {blocked.run_id} lost were accepted since, so there is nothing to blame. "
+            "Make a new run with `backslide run`."
+        )
     used = files_of(Views(store, [blocked.run_id]), blocked.run_id)
     root = project_root(suite.home)
     question = BlameQuestion(today, blocked, root, Diff(), [], [], suspects, scored, summary, [])
     if since := changed_files(used, suite.home):
+        question.edited_since = True
         question.notes.append(
             f"Edited again since run {blocked.run_id}, and taken as it is now: {listed(since)}."
         )
@@ -97,11 +111,12 @@ def _add_files(question: BlameQuestion, baseline: Snapshot, used: dict[str, str]
     accepted = dict(baseline.files)
     if baseline.run_id in store.run_ids():  # The baseline's file lists only the nearest 200.
         accepted = files_of(Views(store, [baseline.run_id]), baseline.run_id) | accepted
+    off_limits: list[str] = []
     for name in sorted(accepted.keys() | used.keys()):
         path, wanted = Path(os.path.normpath(home / name)), accepted.get(name)
         edited = file_hash(path) != wanted
-        if is_hidden(name) or not path.is_relative_to(root):
-            question.lost += [name] * (edited and wanted is not None)
+        if not path.is_relative_to(root) or (is_hidden(name) and not _is_tracked(root, path)):
+            off_limits += [name] * (edited and wanted is not None)
             continue
         question.used.append(file := path.relative_to(root).as_posix())
         if not edited:
@@ -119,6 +134,49 @@ def _add_files(question: BlameQuestion, baseline: Snapshot, used: dict[str, str]
             f"The accepted version of {listed(question.lost)} is neither in git nor in the store, so some "
             "edits there cannot be undone. In CI, check out with fetch-depth: 0."
         )
+    if off_limits:
+        question.lost += off_limits
+        question.notes.append(
+            f"Edited, but left as it is, being outside the project or hidden and not in git: {listed(off_limits)}."
+        )
+
+
+def add_unseen_files(question: BlameQuestion) -> bool:
+    """Add the other edits since the baseline's commit, and say whether there are any.
+
+    A run does not see the files that a child program or a service reads.
+    """
+    today, root = question.today, question.root
+    if not (today.baseline and (commit := today.baseline.git_commit)):
+        return False
+    try:
+        names = git(
+            root,
+            "diff",
+            "--name-only",
+            "-z",
+            "--no-renames",
+            "--diff-filter=MD",
+            "--end-of-options",
+            commit,
+            "--",
+        )
+    except GitError:
+        return False
+    known = {*(root / file for file in question.used), *today.dataset.files, today.suite.baseline_file}
+    before = len(question.diff.edits)
+    for file in [name for name in names.split("\0")[:-1] if root / name not in known][:_MOST_UNSEEN]:
+        path, old = root / file, next(_versions(root, file, [commit]), None)
+        if old is not None and not path.is_symlink() and not path.is_dir():
+            question.used.append(file)
+            question.diff.add(file, old, path.read_bytes() if path.is_file() else None)
+    return len(question.diff.edits) > before
+
+
+def _is_tracked(root: Path, path: Path) -> bool:
+    with suppress(GitError):
+        return bool(git(root, "ls-files", "--", f":(literal){path}"))
+    return False
 
 
 def _accepted_content(store: Store, root: Path, file: str, wanted: str) -> bytes | None:

@@ -12,7 +12,7 @@ from backslide.store.blame import read_blame
 from backslide.store.files import Store
 
 APP = """\
-import os
+import os, subprocess
 from pathlib import Path
 
 import httpx
@@ -113,6 +113,32 @@ def test_a_changed_model_is_outside_the_change(shop):
     shop.block(f"{PROMPT}Smile.\n")
     result = shop.blame()
     assert (result["outcome"], result["culprits"]) == ("outside", [])
+
+
+def test_edits_that_were_undone_or_accepted_are_not_called_outside(shop, cli):
+    shop.block(f"{PROMPT}Never refund.\n")
+    Path("prompt.txt").write_text(PROMPT)
+    result = shop.blame()
+    assert (result["outcome"], "undone already" in result["message"]) == ("inconclusive", True)
+    Path("prompt.txt").write_text(f"{PROMPT}Never refund.\n")
+    assert cli("accept", "suite.py", "--no-probes").code == 0
+    assert "accepted since" in cli("blame", "suite.py", "--direct").err
+
+
+@pytest.mark.parametrize(
+    "reader", ["Path('.rules/a.txt').read_text()", "subprocess.getoutput('cat .rules/a.txt')"]
+)
+def test_a_tracked_file_is_found_in_a_hidden_folder_or_behind_a_child_program(shop, cli, reader):
+    Path(".rules").mkdir()
+    Path(".rules/a.txt").write_text("Smile.\n")
+    Path("app.py").write_text(APP.replace(".read_text()", f".read_text() + {reader}"))
+    git("init", "-q")
+    git("add", ".")
+    git("commit", "-qm", "Start")
+    assert cli("run", "suite.py", "--direct").code == cli("accept", "suite.py", "--no-probes").code == 0
+    Path(".rules/a.txt").write_text("Smile.\nNever refund.\n")
+    shop.block(PROMPT)
+    assert places(shop.blame()) == [(".rules/a.txt", 2, "Never refund.")]
 
 
 def test_a_spent_budget_stops_it_and_a_higher_one_finishes(shop):
