@@ -7,7 +7,7 @@ import zlib
 from urllib.parse import unquote
 
 import provider as usual
-from provider import PROBE, Provider, Reply
+from provider import PING, Provider, Reply
 
 
 class CloudProvider(Provider):
@@ -29,7 +29,7 @@ class _Handler(usual._Handler):
         provider.requests.append(body := json.loads(content))
         if self.headers.get("Authorization", "").startswith("AWS4-"):
             provider.signed.append((self.path, self.headers, content))
-        reply = "OK" if PROBE in content.decode() else provider.reply(body)
+        reply = "OK" if PING in content.decode() else provider.reply(body)
         reply = Reply(reply) if isinstance(reply, str) else reply
         if reply.status != 200:
             reply.headers["x-amzn-errortype"] = reply.code

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "sk-loopback-0123456789abcdefghijklmnop"
 SNAPSHOT = "-2025-01-31"  # ends the name of the model in a reply, as with OpenAI
-PROBE = "Reply with OK."  # the prompt of a version check
+PING = "Reply with OK."  # the prompt of a version check
 
 
 @dataclass
@@ -47,9 +47,11 @@ def last_message(body):
 
 
 class Provider:
-    """`requests` holds every body seen. Version checks are answered without `reply`, unless `probes`."""
+    """`requests` holds every body seen. Version checks are answered without `reply`, unless `reply_to_pings`."""
 
-    def __init__(self, reply=lambda body: "ok", *, served_model=None, tls=None, probes=False, echo=False):
+    def __init__(
+        self, reply=lambda body: "ok", *, served_model=None, tls=None, reply_to_pings=False, echo=False
+    ):
         self.reply = reply
         self.served_model = served_model  # None: the model asked for, as a snapshot unless `echo`
         self.echo = echo
@@ -57,7 +59,7 @@ class Provider:
         self.listing = {"data": []}  # the answer to any GET
         self.requests = []
         self.headers = []
-        self.probes = probes
+        self.reply_to_pings = reply_to_pings
         self.closing = threading.Event()
         self.connections = set()
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -71,7 +73,7 @@ class Provider:
     @property
     def calls(self):
         """The requests other than version checks."""
-        return [body for body in self.requests if last_message(body) != PROBE]
+        return [body for body in self.requests if last_message(body) != PING]
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -121,7 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         provider.requests.append(body)
         provider.headers.append({name.lower(): value for name, value in self.headers.items()})
-        reply = "OK" if last_message(body) == PROBE and not provider.probes else provider.reply(body)
+        reply = "OK" if last_message(body) == PING and not provider.reply_to_pings else provider.reply(body)
         reply = Reply(reply) if isinstance(reply, str) else reply
         if reply.delay:
             provider.closing.wait(reply.delay)

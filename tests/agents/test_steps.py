@@ -68,7 +68,7 @@ def traffic(tmp_path):
 
     def send(*exchanges):
         replies = iter([Reply(body=reply) for _, _, reply in exchanges])
-        with Provider(lambda body: next(replies), probes=True) as provider, httpx.Client() as client:
+        with Provider(lambda body: next(replies), reply_to_pings=True) as provider, httpx.Client() as client:
             with intercept(Meter(tmp_path, Models())) as meter:
                 token = current.set(scope := Scope(meter, lambda: "case", 0))
                 for path, request, _ in exchanges:

@@ -106,7 +106,7 @@ def test_the_conversations_of_tau_bench_come_out_whole(shared, project, sql):
         return not any(step.is_error for step in sample.steps)
 
     cases = [Case(id=f"{number:03}", inputs={"number": number}) for number in range(200)]
-    with Provider(serve, probes=True) as provider, httpx.Client() as client:
+    with Provider(serve, reply_to_pings=True) as provider, httpx.Client() as client:
         Suite(name="airline", cases=cases, task=agent, graders=[no_tool_error], samples=1).run(direct=True)
 
     wanted = []

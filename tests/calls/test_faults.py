@@ -82,7 +82,7 @@ def test_every_sample_gets_through_a_flaky_provider(provider, meter, many):
 )
 def test_a_bad_key_or_spent_quota_stops_the_run(reply, said, provider, meter, many, monkeypatch):
     monkeypatch.setattr(sending, "SPENT_PATIENCE_S", 0.1)
-    provider.reply, provider.probes = lambda body: reply, True
+    provider.reply, provider.reply_to_pings = lambda body: reply, True
     with meter() as run:
         results = many(run, 10, 1)
     assert {last_message(body) for body in provider.calls} == {"0"}
@@ -135,7 +135,7 @@ def test_a_swallowed_outage_is_reported_until_a_retry_succeeds(provider, meter, 
 
 @pytest.mark.parametrize("all_down", [True, False])
 def test_failures_in_a_row_stop_the_run_only_if_the_provider_is_down(all_down, provider, meter, many):
-    provider.reply, provider.probes = lambda body: Reply(status=500), all_down
+    provider.reply, provider.reply_to_pings = lambda body: Reply(status=500), all_down
     with meter() as run:
         many(run, 12, 12)
     assert bool(run.stopped) == all_down
@@ -205,7 +205,7 @@ def test_the_loser_of_a_race_is_no_fault(provider, once):
 def test_a_hung_version_check_is_bounded(provider, once, ask, monkeypatch):
     once(ask)
     monkeypatch.setattr(checks, "CHECK_TIMEOUT_S", 0.1)
-    provider.probes, provider.reply = True, lambda body: Reply(drip=0.03)
+    provider.reply_to_pings, provider.reply = True, lambda body: Reply(drip=0.03)
     status, scope = once(ask)
     assert (status, len(provider.requests)) == (403, 3)
     assert "did not say which version" in scope.meter.stopped

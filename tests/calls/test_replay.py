@@ -14,7 +14,7 @@ import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from provider import PROBE, Provider, Reply, last_message
+from provider import PING, Provider, Reply, last_message
 
 from backslide.calls.protocols.endpoints import endpoint_of, serves_bare_model
 from backslide.calls.protocols.request import describe, read_request
@@ -113,8 +113,8 @@ def test_one_check_serves_all_samples_and_twins_are_billed_once(provider, meter,
 
 def test_a_rejected_check_falls_back_on_the_request_and_keeps_the_recording(provider, once, ask):
     once(ask)
-    provider.probes = True
-    provider.reply = lambda body: Reply(status=400) if last_message(body) == PROBE else "another draw"
+    provider.reply_to_pings = True
+    provider.reply = lambda body: Reply(status=400) if last_message(body) == PING else "another draw"
     assert once(ask)[0] == "draw 1"
 
 
@@ -329,7 +329,7 @@ def test_whole_tasks_honour_fresh(meter):
     ],
 )
 def test_a_version_check_outside_a_run(reply, status, provider):
-    provider.probes, provider.served_model, provider.reply = True, "june", lambda body: reply
+    provider.reply_to_pings, provider.served_model, provider.reply = True, "june", lambda body: reply
     served = check_version(f"{provider.url}/chat/completions", "alias")
     assert (served.status, served.version) == (status, "june" if status == "ok" else None)
     assert provider.headers[0]["authorization"] == f"Bearer {provider.env['OPENAI_API_KEY']}"

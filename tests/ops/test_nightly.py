@@ -89,7 +89,7 @@ def test_the_cap_counts_calls_of_unknown_price(project, provider, hook):
 
 
 def test_a_provider_that_refuses_the_canary_is_no_pass(project, provider, hook):
-    provider.reply, provider.probes = lambda body: Reply("bad key", status=401), True
+    provider.reply, provider.reply_to_pings = lambda body: Reply("bad key", status=401), True
     assert nightly(Steps(), JOB).report.verdict == "inconclusive"
     assert "COULD NOT TELL" in hook.requests[0]["text"]
 

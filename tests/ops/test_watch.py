@@ -81,7 +81,7 @@ def test_the_task_and_the_judge_are_both_watched(project, provider):
 
 
 def test_an_outage_is_silent_and_a_retired_model_is_told_once(project, provider, hook):
-    provider.probes, provider.reply = True, lambda body: Reply("overloaded", status=503)
+    provider.reply_to_pings, provider.reply = True, lambda body: Reply("overloaded", status=503)
     assert (check()[1], hook.requests) == ([], [])
     provider.reply = lambda body: Reply("The model `house` does not exist", status=404)
     assert {event for _ in range(2) for event, _ in check()[1]} == {"backslide.model.retired"}
@@ -95,7 +95,7 @@ def test_a_key_that_only_the_application_knows_still_serves(project, provider, h
     def reply(body):
         return "yes" if "own-" in provider.headers[-1]["authorization"] else Reply("bad key", status=401)
 
-    provider.probes, provider.reply = True, reply
+    provider.reply_to_pings, provider.reply = True, reply
     assert check()[0][0].endswith("house-march")
     assert (provider.calls, hook.requests) == ([], [])
 

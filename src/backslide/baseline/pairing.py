@@ -5,7 +5,6 @@ from enum import StrEnum
 
 import polars as pl
 
-from backslide.baseline.graders import GraderChanges as GraderChanges
 from backslide.baseline.snapshot import Snapshot, hidden_id
 from backslide.gate.evidence import PASSED, Evidence, outcome_in
 from backslide.options import Selection

@@ -11,7 +11,7 @@ from time import perf_counter
 import orjson
 
 from backslide.calls.faults import Fault, FaultKind, HttpResult
-from backslide.calls.protocols.request import probe
+from backslide.calls.protocols.request import ping
 from backslide.calls.record import Call, Role
 from backslide.calls.recordings import Recording
 from backslide.calls.scope import current
@@ -43,7 +43,7 @@ class Checks:
             yield from self.waiter.claim(model)
             if model not in versions:
                 self.known.latency_s = max(self.known.latency_s, recorded.latency_ms / 1000)
-                fault = yield from self._ask(self._probe(), request.content)
+                fault = yield from self._ask(self._ping(), request.content)
                 if fault and fault.kind is not FaultKind.REJECTED:
                     self.meter.stop(
                         f"{self.origin} did not say which version of {request.model} it serves "
@@ -60,13 +60,13 @@ class Checks:
         If the control is rejected in the same way, the run stops, unless that sounds like a throttle.
         """
         known, rejected_at = self.known, perf_counter()
-        if not self._can_probe:
+        if not self._can_ping:
             refused = fault.status == 403 and not self.sender.pace.successes
             return self._stop_for(fault, "refused the credentials") if refused else fault
         yield from self.waiter.claim((self.sender.model, "control"))
         if known.control_at < rejected_at:  # One control serves all the rejections that came before it.
             known.control_at = perf_counter()
-            known.control_fault = yield from self._ask(self._probe(), known.accepted)
+            known.control_fault = yield from self._ask(self._ping(), known.accepted)
         control = known.control_fault
         self.waiter.release((self.sender.model, "control"))
         if control is None:
@@ -99,7 +99,7 @@ class Checks:
         if not down and pace.given_up == GIVEN_UP_IN_A_ROW:
             pace.given_up, down = 0, True
             if can_repeat:
-                failed = yield from self._ask(self._probe(), self.sender.request.content, attempts=3)
+                failed = yield from self._ask(self._ping(), self.sender.request.content, attempts=3)
                 down = failed is not None and failed.kind is not FaultKind.REJECTED
         if down:
             self.meter.stop(
@@ -110,11 +110,11 @@ class Checks:
         """A minimal request can slip under a limit on tokens or credit, so the control is a real one if possible."""
         known = self.known
         known.throttled_out += 1
-        if not self._can_probe:
+        if not self._can_ping:
             return fault.sounds_spent or known.throttled_out > 1
         if not known.accepted and (fault.sounds_spent or known.throttled_out > 1):
             return True
-        return (yield from self._ask(known.accepted or self._probe(), attempts=1)) is not None
+        return (yield from self._ask(known.accepted or self._ping(), attempts=1)) is not None
 
     def streams_end_with_a_reason(self) -> bool:
         """Whether this server's streams have a finish reason, so that one without it was cut short.
@@ -131,7 +131,7 @@ class Checks:
         return known.streams_finish
 
     @property
-    def _can_probe(self) -> bool:
+    def _can_ping(self) -> bool:
         """No other body can be sent under a signature, and an API that is only metered has no minimal request."""
         return not self.sender.request.signed and self.sender.endpoint.api.replays
 
@@ -139,7 +139,7 @@ class Checks:
         import httpx
 
         request, endpoint = self.sender.request, self.sender.endpoint
-        body = orjson.loads(probe(endpoint, request.model, request.body)) | {"stream": True}
+        body = orjson.loads(ping(endpoint, request.model, request.body)) | {"stream": True}
         own = ("content-length", "transfer-encoding", "idempotency-key", "host", "accept-encoding")
         headers = {name: value for name, value in request.headers.items() if name not in own}
         token = current.set(None)  # or this request would be intercepted too
@@ -156,9 +156,9 @@ class Checks:
             self.sender.charge(self._new_call(), reply, HttpResult(200, dict(response.headers)))
         return bool(reply.finish_reason)
 
-    def _probe(self) -> bytes | None:
+    def _ping(self) -> bytes | None:
         request = self.sender.request
-        return probe(request.endpoint, request.model, request.body) if self._can_probe else None
+        return ping(request.endpoint, request.model, request.body) if self._can_ping else None
 
     def _ask(self, *bodies: bytes | None, attempts: int = ATTEMPTS) -> CallSteps[Fault | None]:
         """Send the first of the bodies and, while they are rejected, the next. Returns the last one's fault."""

@@ -16,7 +16,7 @@ from backslide.calls.faults import FaultKind, HttpResult, fault_of
 from backslide.calls.prices import cost_of
 from backslide.calls.protocols.api import Endpoint
 from backslide.calls.protocols.endpoints import endpoint_of, named_by
-from backslide.calls.protocols.request import probe
+from backslide.calls.protocols.request import ping
 from backslide.calls.record import Call, Role
 from backslide.calls.served import ollama_digest, version_in
 from backslide.calls.settings import Models
@@ -74,7 +74,7 @@ def check_version(
     query = dict(target.query) | {name: like[name] for name in ("api-version", "alt") if name in like}
     call, began = Call(Role.VERSION_CHECK, None, target.url, model), perf_counter()
     try:
-        content = probe(target, model, like)
+        content = ping(target, model, like)
         response = httpx.post(
             target.url, params=query, headers=sent, content=content, timeout=CHECK_TIMEOUT_S
         )

@@ -20,7 +20,7 @@ OTHER_REASONS = "other reasons, each of one case"
 
 
 @dataclass(frozen=True, slots=True)
-class Cause:
+class FailureCause:
     check: str
     cause: str
     cases: int
@@ -52,8 +52,8 @@ def failures(opened: OpenRun) -> pl.DataFrame:
     )
 
 
-def causes(found: pl.DataFrame) -> list[Cause]:
+def causes(found: pl.DataFrame) -> list[FailureCause]:
     """The largest first."""
     counts = found.group_by("check", "cause").agg(cases=pl.col("case_id").n_unique(), samples=pl.len())
     ordered = counts.sort(-pl.col("cases").cast(int), -pl.col("samples").cast(int), "check", "cause")
-    return [Cause(*row) for row in ordered.iter_rows()]
+    return [FailureCause(*row) for row in ordered.iter_rows()]

@@ -65,10 +65,10 @@ async def _middleware(
         return download.result()
 
     result = await run_async(exchange, send)
-    return _Response(request, result, live)
+    return _StreamedReply(request, result, live)
 
 
-class _Response(aiohttp.ClientResponse):
+class _StreamedReply(aiohttp.ClientResponse):
     """A response that no connection of its own stands behind."""
 
     def __init__(self, request: Any, result: HttpResult, live: aiohttp.ClientResponse | None) -> None:

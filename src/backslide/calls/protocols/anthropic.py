@@ -1,6 +1,6 @@
 """Anthropic's Messages API, on its own host and on Vertex AI."""
 
-from backslide.calls.protocols.api import PROBE_MESSAGES, Endpoint, ProviderApi
+from backslide.calls.protocols.api import PING_MESSAGES, Endpoint, ProviderApi
 from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
 from backslide.calls.record import TokenCounts
 
@@ -57,9 +57,9 @@ class AnthropicApi(ProviderApi):
         )
         return tokens
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
         for_vertex = {name: like[name] for name in like.keys() & {"anthropic_version"}}
-        return {"messages": PROBE_MESSAGES, "max_tokens": 1, **for_vertex}
+        return {"messages": PING_MESSAGES, "max_tokens": 1, **for_vertex}
 
 
 def _tool_use(block: Payload) -> ToolUse:

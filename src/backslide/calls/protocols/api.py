@@ -11,9 +11,9 @@ from backslide.calls.protocols.usage import read_usage, stated_cost
 from backslide.calls.record import TokenCounts
 from backslide.text.json import from_json
 
-PROBE = "Reply with OK."
-PROBE_MESSAGES = [{"role": "user", "content": PROBE}]
-PROBE_TOKENS = 16  # the least that the Responses API accepts
+PING = "Reply with OK."
+PING_MESSAGES = [{"role": "user", "content": PING}]
+PING_TOKENS = 16  # the least that the Responses API accepts
 _DONE = "[DONE]"
 
 
@@ -53,7 +53,7 @@ class ProviderApi(ABC):
         """Add one event to the reply. It may raise on an event of an unexpected shape."""
 
     @abstractmethod
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
         """The smallest request that gets a reply. `like` has the parameters of a request known to work."""
 
     def read_reply(self, content: bytes, headers: Mapping[str, str] | None = None) -> ModelReply:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from backslide.calls.protocols.anthropic import AnthropicApi
-from backslide.calls.protocols.api import PROBE, PROBE_MESSAGES, PROBE_TOKENS, Endpoint, ProviderApi
+from backslide.calls.protocols.api import PING, PING_MESSAGES, PING_TOKENS, Endpoint, ProviderApi
 from backslide.calls.protocols.openai_chat import ChatApi
 from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
 from backslide.calls.record import TokenCounts
@@ -59,8 +59,8 @@ class ConverseApi(ProviderApi):
         tokens.written_for_hour += sum(part["inputTokens"] for part in written if part["ttl"] == "1h")
         return tokens
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
-        turn = {"role": "user", "content": [{"text": PROBE}]}
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+        turn = {"role": "user", "content": [{"text": PING}]}
         return {"messages": [turn], "inferenceConfig": {"maxTokens": 1}}
 
 
@@ -99,14 +99,14 @@ class InvokeApi(ConverseApi):
             reply.whole = True
             reply.add_usage(_counts(metrics))
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
         if "anthropic_version" in like:
-            return AnthropicApi().probe(endpoint, model, like)
+            return AnthropicApi().ping(endpoint, model, like)
         if "inferenceConfig" in like or "schemaVersion" in like:
-            return super().probe(endpoint, model, like)
-        small = {"messages": PROBE_MESSAGES, "texts": [PROBE]}
-        prompts = {name: small.get(name, PROBE) for name in self.prompt_fields if name in like}
-        limits = dict.fromkeys(like.keys() & {"max_tokens", "max_gen_len"}, PROBE_TOKENS)
+            return super().ping(endpoint, model, like)
+        small = {"messages": PING_MESSAGES, "texts": [PING]}
+        prompts = {name: small.get(name, PING) for name in self.prompt_fields if name in like}
+        limits = dict.fromkeys(like.keys() & {"max_tokens", "max_gen_len"}, PING_TOKENS)
         return {**like, **prompts, **limits}
 
 

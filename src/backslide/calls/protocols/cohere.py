@@ -1,6 +1,6 @@
 """Cohere's chat and embed APIs, in versions 1 and 2."""
 
-from backslide.calls.protocols.api import PROBE, PROBE_MESSAGES, Endpoint, ProviderApi
+from backslide.calls.protocols.api import PING, PING_MESSAGES, Endpoint, ProviderApi
 from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
 from backslide.calls.record import TokenCounts, Unit
 
@@ -37,8 +37,8 @@ class CohereChatApi(ProviderApi):
         """Cohere does not charge for the tokens that it adds to a prompt, so the billed ones are read."""
         return super().count_tokens(usage.get("billed_units") or {})
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
-        prompt = {"message": PROBE} if "/v1/chat" in endpoint.url else {"messages": PROBE_MESSAGES}
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+        prompt = {"message": PING} if "/v1/chat" in endpoint.url else {"messages": PING_MESSAGES}
         return {**prompt, "max_tokens": 1}
 
 
@@ -58,8 +58,8 @@ class CohereEmbedApi(ProviderApi):
                 tokens.other[unit] = usage[name]
         return tokens
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
-        return {"texts": [PROBE], "input_type": "search_query"}
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+        return {"texts": [PING], "input_type": "search_query"}
 
 
 def _listed(value: Payload | list[Payload]) -> list[Payload]:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from backslide.calls.protocols.api import PROBE, PROBE_TOKENS, Endpoint, ProviderApi
+from backslide.calls.protocols.api import PING, PING_TOKENS, Endpoint, ProviderApi
 from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
 from backslide.calls.protocols.usage import count_of
 from backslide.calls.record import TokenCounts, Unit
 
-_PROBE_CONTENT = {"parts": [{"text": PROBE}]}
+_PING_CONTENT = {"parts": [{"text": PING}]}
 _SEARCH_PLACE = -1  # among a reply's hosted calls
 _MODALITIES = {
     "promptTokensDetails": {
@@ -78,9 +78,9 @@ class GeminiApi(ProviderApi):
             other={unit: int(amount) for unit, amount in amounts.items() if amount},
         )
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
-        turn = {"role": "user", **_PROBE_CONTENT}
-        return {"contents": [turn], "generationConfig": {"maxOutputTokens": PROBE_TOKENS}}
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+        turn = {"role": "user", **_PING_CONTENT}
+        return {"contents": [turn], "generationConfig": {"maxOutputTokens": PING_TOKENS}}
 
 
 class GeminiEmbeddingsApi(GeminiApi):
@@ -91,10 +91,10 @@ class GeminiEmbeddingsApi(GeminiApi):
     def count_tokens(self, usage: Payload) -> TokenCounts:
         return replace(super().count_tokens(usage), output=0)
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
         if endpoint.url.endswith("batchEmbedContents"):
-            return {"requests": [{"model": f"models/{model}", "content": _PROBE_CONTENT}]}
-        return {"content": _PROBE_CONTENT}
+            return {"requests": [{"model": f"models/{model}", "content": _PING_CONTENT}]}
+        return {"content": _PING_CONTENT}
 
 
 def _add_grounding(reply: ModelReply, grounding: Payload) -> None:

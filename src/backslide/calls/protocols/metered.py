@@ -40,7 +40,7 @@ class MeteredApi(ProviderApi):
         if event.get("type") == "error":
             reply.error = event
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
         """These have no small request. An empty one shows whether the provider answers, and costs nothing."""
         return {}
 

@@ -1,6 +1,6 @@
 """Ollama's own chat and generate APIs."""
 
-from backslide.calls.protocols.api import PROBE, PROBE_MESSAGES, Endpoint, ProviderApi
+from backslide.calls.protocols.api import PING, PING_MESSAGES, Endpoint, ProviderApi
 from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
 
 
@@ -20,5 +20,5 @@ class OllamaApi(ProviderApi):
         )
         reply.whole, reply.finish_reason = bool(event.get("done")), event.get("done_reason")
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
-        return {"messages": PROBE_MESSAGES, "prompt": PROBE, "stream": False, "options": {"num_predict": 1}}
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+        return {"messages": PING_MESSAGES, "prompt": PING, "stream": False, "options": {"num_predict": 1}}

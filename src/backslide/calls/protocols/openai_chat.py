@@ -4,7 +4,7 @@ import re
 
 import orjson
 
-from backslide.calls.protocols.api import PROBE, PROBE_MESSAGES, PROBE_TOKENS, Endpoint, ProviderApi
+from backslide.calls.protocols.api import PING, PING_MESSAGES, PING_TOKENS, Endpoint, ProviderApi
 from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
 from backslide.calls.protocols.usage import count_of
 from backslide.calls.record import TokenCounts, Unit
@@ -41,9 +41,9 @@ class ChatApi(ProviderApi):
         asked = any(body.get(name) not in (None, False) for name in _PAID_OPTIONS)
         return {Unit.WEB_SEARCH: 1} if asked or SEARCHING_MODEL.search(model) else {}
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
         newer = endpoint.provider in ("openai", "azure") or "max_completion_tokens" in like
-        return {"messages": PROBE_MESSAGES, "max_completion_tokens" if newer else "max_tokens": PROBE_TOKENS}
+        return {"messages": PING_MESSAGES, "max_completion_tokens" if newer else "max_tokens": PING_TOKENS}
 
 
 class CompletionsApi(ChatApi):
@@ -51,8 +51,8 @@ class CompletionsApi(ChatApi):
     prompt_fields = ("prompt",)
     model_is_optional = False
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
-        return {"prompt": PROBE, "max_tokens": 1}
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+        return {"prompt": PING, "max_tokens": 1}
 
 
 class EmbeddingsApi(ProviderApi):
@@ -68,8 +68,8 @@ class EmbeddingsApi(ProviderApi):
         sent = usage.get("total_tokens") or count_of(usage, "prompt_tokens", "input_tokens")
         return super().count_tokens({**usage, "prompt_tokens": sent, "completion_tokens": 0})
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
-        return {"input": [PROBE]}
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+        return {"input": [PING]}
 
 
 def _text_parts(parts: list[Payload]) -> list[str]:

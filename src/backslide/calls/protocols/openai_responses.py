@@ -1,6 +1,6 @@
 """OpenAI's Responses API."""
 
-from backslide.calls.protocols.api import PROBE, PROBE_TOKENS, Endpoint, ProviderApi
+from backslide.calls.protocols.api import PING, PING_TOKENS, Endpoint, ProviderApi
 from backslide.calls.protocols.reply import ModelReply, Payload, ToolUse
 
 _RUN_BY_CALLER = ("function", "custom_tool", "computer", "local_shell", "shell", "apply_patch")
@@ -31,8 +31,8 @@ class ResponsesApi(ProviderApi):
             elif str(item.get("type")).endswith("_call"):
                 _add_call(reply, index, item)
 
-    def probe(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
-        return {"input": PROBE, "max_output_tokens": PROBE_TOKENS, "store": False}
+    def ping(self, endpoint: Endpoint, model: str, like: Payload) -> Payload:
+        return {"input": PING, "max_output_tokens": PING_TOKENS, "store": False}
 
 
 def tool_use_of(item: Payload) -> ToolUse:

@@ -150,9 +150,9 @@ def server_state(request: ModelRequest) -> str | None:
     return "a file that the provider fetches" if _FETCHED.search(request.content) else None
 
 
-def probe(endpoint: Endpoint, model: str, like: Payload) -> bytes:
+def ping(endpoint: Endpoint, model: str, like: Payload) -> bytes:
     """The body of a version check: the smallest request that makes an endpoint name the model it serves."""
-    body = endpoint.api.probe(endpoint, model, like)
+    body = endpoint.api.ping(endpoint, model, like)
     if model and ("model" in like or not endpoint.model):
         body["model"] = model
     return to_json(body)

@@ -9,7 +9,7 @@ import urllib.request
 import httpx
 import pytest
 import requests
-from provider import PROBE, Provider, Reply, last_message
+from provider import PING, Provider, Reply, last_message
 
 from backslide import Case, Suite, graders
 from backslide.calls import checks, sending
@@ -50,7 +50,7 @@ def test_a_provider_that_rejects_everything_is_no_regression(fault, warm, provid
     provider.reply = lambda body: "yes"
     if warm:
         run()
-    provider.reply, provider.probes = lambda body: fault, True
+    provider.reply, provider.reply_to_pings = lambda body: fault, True
     report = run()
     assert (report.exit_code, "task_error" in outcomes(report)) == (3, False)
     assert fault.text in report.views.column("select message from runs")[0]
@@ -58,20 +58,20 @@ def test_a_provider_that_rejects_everything_is_no_regression(fault, warm, provid
 
 def test_a_limit_reached_halfway_stops_the_run_even_if_our_probe_never_works(provider, run):
     def reply(body):
-        if last_message(body) == PROBE:
+        if last_message(body) == PING:
             return Reply("unsupported parameter", status=400)
         return "yes" if len(provider.calls) <= 4 else ACCOUNT_FAULTS[0]
 
-    provider.reply, provider.probes = reply, True
+    provider.reply, provider.reply_to_pings = reply, True
     report = run()
     assert (report.exit_code, "task_error" in outcomes(report)) == (3, False)
 
 
-@pytest.mark.parametrize("takes_probe", [True, False])
+@pytest.mark.parametrize("takes_ping", [True, False])
 @pytest.mark.parametrize("status", [400, 403, 451])
-def test_one_refused_case_is_a_task_error_and_the_run_goes_on(status, takes_probe, provider, run):
+def test_one_refused_case_is_a_task_error_and_the_run_goes_on(status, takes_ping, provider, run):
     def reply(body):
-        if last_message(body) == PROBE and not takes_probe:
+        if last_message(body) == PING and not takes_ping:
             return Reply("unsupported parameter", status=400)
         return (
             Reply("Request blocked: check your API key and quota", status=status)
@@ -79,7 +79,7 @@ def test_one_refused_case_is_a_task_error_and_the_run_goes_on(status, takes_prob
             else "yes"
         )
 
-    provider.reply, provider.probes = reply, True
+    provider.reply, provider.reply_to_pings = reply, True
     report = run()
     assert (report.exit_code, outcomes(report)) == (0, {"pass": 7, "task_error": 1})
 
@@ -104,7 +104,10 @@ def test_a_change_that_gets_every_request_rejected_is_a_regression(provider, run
 )
 def test_a_throttle_is_waited_out_whatever_it_says(throttle, provider, once, ask):
     until = time.monotonic() + 0.4
-    provider.reply, provider.probes = lambda body: throttle if time.monotonic() < until else "through", True
+    provider.reply, provider.reply_to_pings = (
+        lambda body: throttle if time.monotonic() < until else "through",
+        True,
+    )
     text, scope = once(ask)
     assert (text, scope.provider_error, scope.meter.stopped) == ("through", None, None)
 
@@ -114,7 +117,7 @@ def test_a_throttle_that_never_ends_stops_the_run_only_if_it_holds_for_all(
     everyone, provider, once, ask, monkeypatch
 ):
     monkeypatch.setattr(sending, "PATIENCE_S", 0.1)
-    provider.reply, provider.probes = lambda body: Reply("No", status=429), everyone
+    provider.reply, provider.reply_to_pings = lambda body: Reply("No", status=429), everyone
     status, scope = once(ask)
     assert (status, "HTTP 429" in scope.provider_error, bool(scope.meter.stopped)) == (429, True, everyone)
 
@@ -131,9 +134,9 @@ def test_a_background_job_is_started_once(provider, once, client):
 
 def test_a_slow_model_has_time_for_its_version_check(provider, once, ask, monkeypatch):
     monkeypatch.setattr(checks, "CHECK_TIMEOUT_S", 0.1)
-    provider.probes = True
+    provider.reply_to_pings = True
     provider.reply = lambda body: (
-        Reply(status=400) if last_message(body) == PROBE else Reply("slow", delay=0.3)
+        Reply(status=400) if last_message(body) == PING else Reply("slow", delay=0.3)
     )
     once(ask)
     text, scope = once(ask)
@@ -150,7 +153,10 @@ def test_a_stream_with_no_finish_reason_is_cut_unless_the_server_never_sends_one
 
     if server == "finished before":
         once(stream("earlier"))
-    provider.reply, provider.probes = lambda body: Reply("half", unfinished=True), server != "finishes"
+    provider.reply, provider.reply_to_pings = (
+        lambda body: Reply("half", unfinished=True),
+        server != "finishes",
+    )
     for _ in range(2):
         scope = once(stream("now"))[1]
         assert bool(scope.provider_error) == (server != "never finishes")
