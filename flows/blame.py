@@ -97,7 +97,8 @@ def find_causes(
         else:
             progress.unconfirmed = True
             return
-        cause = search.Cause(edits, frozenset(), list(witnesses.good), p)
+        smaller = (trials.failures.get(undone | (edits - {edit})) for edit in sorted(edits))
+        cause = search.Cause(edits, frozenset(), list(witnesses.good), p, next(filter(None, smaller), None))
         progress.causes.append(cause)
         progress.rest = None
         partners = steps.call(search.find_partners, trials, witnesses, undone, edits)

@@ -45,6 +45,11 @@ def name_culprits(blame: Blame, question: BlameQuestion, progress: Progress) -> 
             sentences.append(
                 f"The edits at {places} broke {what} together. Undoing any one of them is enough."
             )
+        elif cause.not_narrowed:
+            sentences.append(
+                f"One or more of the edits at {places} broke {what}. They could not be told apart, as with only "
+                f"some of them undone the application does not run: {one_line(cause.not_narrowed, 200)}"
+            )
         else:
             sentences.append(f"The edits at {places} broke {what}. It takes undoing them all.")
     blame.outcome, blame.message = BlameOutcome.FOUND, " ".join(sentences)

@@ -47,6 +47,7 @@ class Cause:
     partners: Undone
     cases: list[str]
     p: float
+    not_narrowed: str | None = None  # why a smaller set of the edits did not run
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Trials:
     tried: set[Undone] = field(default_factory=set)
     _samples: dict[tuple[int, Undone], SampleSet] = field(default_factory=lambda: defaultdict(SampleSet))
     _drawn: Counter[tuple[int, Undone]] = field(default_factory=Counter)
-    _failed: set[Undone] = field(default_factory=set)
+    failures: dict[Undone, str] = field(default_factory=dict)  # why each of these versions did not run
 
     @property
     def everything(self) -> Undone:
@@ -80,7 +81,7 @@ class Trials:
 
     def passes(self, undone: Undone, witnesses: Witnesses) -> bool | None:
         """Whether most witnesses are back in this version, by Wald's sequential test. None if it does not run."""
-        if undone in self._failed:
+        if undone in self.failures:
             return None
         cases, samples = list(witnesses.good), self.samples(undone)
         drawn = 0
@@ -92,11 +93,11 @@ class Trials:
             each = 1 if drawn or len(cases) > 1 else 2
             drawn += each * len(cases)
             try:
-                runs = not self.draw(undone, cases, each).unusable(witnesses.broken)
-            except DoesNotRun:
-                runs = False
-            if not runs:
-                self._failed.add(undone)
+                failure = self.draw(undone, cases, each).unusable(witnesses.broken)
+            except DoesNotRun as error:
+                failure = error.reason
+            if failure:
+                self.failures[undone] = failure
                 self.on_trial(undone, None)
                 return None
         passes = 2 * sum(ratio > 0 for ratio in ratios) > len(cases) if split else sum(ratios) > 0

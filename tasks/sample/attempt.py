@@ -116,7 +116,6 @@ class Attempt:
         else:
             self._measure(monotonic())
             self._find_steps(self.scope.calls)
-            self._find_steps(self.scope.calls)
             if self.scope.stalled:
                 self.scope.provider_error = f"{message}, waiting for the provider's reply."
             self._fail(f"{message}. The suite's `timeout` sets the limit.")

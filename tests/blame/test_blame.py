@@ -108,6 +108,16 @@ def test_a_pair_across_a_commit_and_the_working_tree_is_found_and_patched(shop):
     assert (Path("app.py").read_text(), Path("prompt.txt").read_text()) == (APP, f"{PROMPT}Smile.\n")
 
 
+def test_edits_that_cannot_run_apart_are_not_all_called_guilty(shop):
+    renamed = APP.replace("    prompt = (", "    rules = (").replace(".read_text()", '.read_text() + "Never"')
+    Path("app.py").write_text(renamed.replace('"content": prompt', '"content": rules'))
+    shop.block(PROMPT)
+    result = shop.blame()
+    assert [place[:2] for place in places(result)] == [("app.py", 8), ("app.py", 9)]
+    assert result["message"].startswith("One or more of the edits")
+    assert "NameError" in result["message"]
+
+
 def test_a_changed_model_is_outside_the_change(shop):
     shop.broken = lambda prompt, question: "refunds" in question
     shop.block(f"{PROMPT}Smile.\n")
