@@ -69,6 +69,17 @@ def test_one_broken_case_blocks_where_no_case_is_fragile(bench, probed, categori
     assert "1 firm case broke." in bench.found("category")[0].message
 
 
+@pytest.mark.parametrize("samples", [1, 3])
+@pytest.mark.parametrize(("categories", "firm"), [(6, "P"), (20, "P"), (20, "PPPPPPPPPF")])
+def test_a_firm_case_that_breaks_alone_blocks_beside_fragile_ones(bench, probed, categories, firm, samples):
+    names = [chr(ord("a") + n) for n in range(categories)]
+    bench.before = {case: "F" if case[1] == "9" else "P" for name in names for case in ids(10, name)}
+    bench.after = {"a0": "F"}
+    fragile = {f"{name}{n}": FRAGILE for name in names for n in (8, 9)}
+    assert (probed(fragile | {"a0": firm}, fragile, samples=samples), bench.named()) == ("regression", ["a"])
+    assert probed(fragile | {"a0": firm}, fragile | {"a0": FRAGILE}, samples=samples) == "pass"
+
+
 def test_lucky_gains_do_not_hide_firm_losses(bench, probed):
     lucky = dict.fromkeys(["a7", "a8", "a9"], FRAGILE)
     bench.before |= dict.fromkeys(lucky, "F")

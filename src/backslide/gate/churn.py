@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from backslide.gate.comparison import ROUNDING
+from backslide.gate.measure import FIRM
+
 LOG_ODDS = np.arange(-6, 6.1, 0.5)  # the steady rates that are told apart
 RATES = 1 / (1 + np.exp(-LOG_ODDS))
 
@@ -38,6 +41,10 @@ class Seen(NamedTuple):
     def rate(self) -> np.ndarray:
         """The pass rate over samples and probes together."""
         return (self.passes + self.probe_passes) / np.maximum(self.samples + self.probes, 1)
+
+    @property
+    def firm(self) -> np.ndarray:
+        return self.probe_passes >= FIRM * self.probes - ROUNDING
 
     def likelihood(self) -> np.ndarray:
         """The chance of each case's results at each of RATES, up to a factor for the case.

@@ -15,8 +15,7 @@ def flips_in_words(probing: ProbeLooks, measure: int, cases: np.ndarray) -> str:
     tally = probing.comparison.tally(measure)
     fell = cases[probing.probed[cases] & (tally.drop[cases] > ROUNDING)]
     old, new = (side.of(fell) for side in probing.seen(measure))
-    firm = old.probe_passes >= FIRM * old.probes - ROUNDING
-    broke = new.rate <= 1 - FIRM + ROUNDING
+    firm, broke = old.firm, new.rate <= 1 - FIRM + ROUNDING
     failing = ~firm & broke & (new.probes >= 8)
     kinds = [
         (firm & broke, "firm case", "broke", "broke"),

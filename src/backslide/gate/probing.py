@@ -68,6 +68,8 @@ class ProbeLooks:
         weighed = churn.weigh(probed, broken_share)
         kind, have = self.comparison.measures[question.measure].kind, self.have[probed]
         odds = weighed.odds / self.plan.odds_needed(kind, question.scope)
+        if self._only_firm_cases_broke(question.measure):
+            odds = max(odds, 1)
         question.look = int(np.searchsorted(question.sizes, have.min(), "right")) - 1
         last = question.look == len(question.sizes) - 1
         fell = self.comparison.tally(question.measure).drop[cases] > ROUNDING
@@ -137,6 +139,15 @@ class ProbeLooks:
             )
             self._seen[index] = old, new
         return self._seen[index]
+
+    def _only_firm_cases_broke(self, measure: int) -> bool:
+        """Whether every case whose first samples moved was firm, and has failed every sample and probe since.
+
+        A harmless edit flips fragile cases before firm ones, so it does not explain that.
+        """
+        old, new = self.seen(measure)
+        moved = np.abs(old.passes * new.samples - new.passes * old.samples) > ROUNDING
+        return bool(moved.any() and (old.firm & (new.rate == 0))[moved].all())
 
     def _sums(self, rows: SampleRows, most: int) -> tuple[np.ndarray, np.ndarray]:
         kept = (rows.value != UNSCORED) & (rows.needs <= most) & self.probed[rows.case]
