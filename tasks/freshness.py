@@ -21,9 +21,8 @@ if TYPE_CHECKING:
     from backslide.calls.recordings import ModelVersion
     from backslide.tasks.spot_check import SpotCheck
 
-RECHECK_AFTER_S = (
-    600.0  # A blocked run that is repeated at once costs nothing: a fault would not be over yet.
-)
+#: A blocked run's replies are spot-checked only after this long. A provider's fault would not be over sooner.
+RECHECK_AFTER_S = 600.0
 ON_ALARM = (
     "The model had changed its behaviour before this run, and no run had passed or been accepted since. "
     "So the replies recorded after that change were not replayed."

@@ -9,11 +9,7 @@ from backslide.baseline.changes import Change, changes
 from backslide.baseline.coverage import line_up
 from backslide.baseline.details import Details
 from backslide.baseline.find import find_snapshot
-from backslide.baseline.pairing import (
-    Pairing,
-    tallies,
-    with_ids_of,
-)
+from backslide.baseline.pairing import Pairing, tallies, with_ids_of
 from backslide.baseline.snapshot import Snapshot, evidence_of, snapshot_of
 from backslide.baseline.wear import worn_down
 from backslide.gate.decide import decide

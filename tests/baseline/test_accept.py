@@ -242,3 +242,26 @@ def test_the_holdout_shows_only_in_totals(project, cli, sql):
     assert "'c1'" not in str(shown)
     assert cli("show", "--case", "c1").code == 2
     assert cli("show", "--case", "c1", "--reveal", "--json").json["holdout_looks"] == 1
+
+
+def test_a_case_whose_score_or_check_moved_is_accepted_as_moved(project, cli):
+    project(
+        outputs__txt="right,right,wrong",
+        suite__py="""
+        from pathlib import Path
+        from backslide import Case, Suite
+
+        def task(n):
+            return Path("outputs.txt").read_text().split(",")[n]
+
+        def grade(case, output):
+            return {"right": "right" in output, "polite": "rude" not in output, "style": 0.9 - 0.3 * ("dull" in output)}
+
+        suite = Suite("s", [Case(name, inputs={"n": n}) for n, name in enumerate("abc")], task, [grade])
+        """,
+    )
+    cli("run", "suite.py", "--direct"), cli("accept", "suite.py")
+    project(outputs__txt="right,right but dull,wrong and rude")
+    assert cli("run", "suite.py", "--direct").code == 1
+    assert cli("accept", "suite.py", "--moved", "--json").json["approved"] == ["b", "c"]
+    assert cli("run", "suite.py", "--direct").code == 0

@@ -8,7 +8,7 @@ import polars as pl
 from backslide.baseline.snapshot import Snapshot, hidden_id
 from backslide.calls.probes import PROBES_VERSION
 from backslide.gate.evidence import PASSED, Evidence
-from backslide.gate.measure import BASELINE_PROBES, FEWEST_PROBES
+from backslide.gate.measure import BASELINE_PROBES, FEWEST_PROBES, MeasureKind
 from backslide.grade import SIGNALS
 from backslide.states import Outcome
 
@@ -103,6 +103,16 @@ def _add_grades(lines: dict[str, Any], grades: pl.DataFrame) -> None:
         checks[check] = marks[:sample] + check_letters[passed] + marks[sample + 1 :]
         if score is not None:
             line.setdefault("scores", {}).setdefault(check, [None] * size)[sample] = score
+
+
+def means_of(line: Line) -> dict[tuple[MeasureKind, str], float]:
+    """The case's pass rate, each check's pass rate and each mean score, where any sample has one."""
+    marks: dict[tuple[MeasureKind, str], str] = {("outcome", ""): line["outcomes"]}
+    marks |= {("check", check): letters for _, check, letters in _checks(line)}
+    values = {key: [float(mark == "P") for mark in text if mark in "PFT"] for key, text in marks.items()}
+    for name, scores in line.get("scores", {}).items():
+        values["score", name] = [score for score in scores if score is not None]
+    return {key: sum(known) / len(known) for key, known in values.items() if known}
 
 
 def check_line(line: dict[str, Any]) -> None:

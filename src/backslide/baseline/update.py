@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from backslide.baseline.file import BaselineFile, BaselineHeader
-from backslide.baseline.lines import Line
+from backslide.baseline.lines import Line, means_of
+from backslide.gate.measure import SAME
 from backslide.gate.settings import Gate
 from backslide.text.json import digest, to_json
 
@@ -31,6 +32,14 @@ def same_requests(old: Line, new: Line) -> bool:
 
 def same_results(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
     return all(old.get(key) == new.get(key) for key in {*old, *new}.difference(_INCIDENTAL))
+
+
+def moved(old: Line | None, new: Line) -> bool:
+    """Whether an unedited case has another pass rate than before, in all or for a check, or another mean score."""
+    if old is None or old["hash"] != new["hash"]:
+        return False
+    before, now = means_of(old), means_of(new)
+    return any(abs(before[measure] - now[measure]) > SAME for measure in before.keys() & now.keys())
 
 
 def updated_line(old: Line | None, new: Line, gate: Gate, code_is_same: bool) -> Line:

@@ -4,7 +4,7 @@ A line's `worn` is how far its case's pass rate has fallen since the category wa
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import polars as pl
 
@@ -21,7 +21,7 @@ def with_wear(old: Mapping[str, Line], new: Mapping[str, Line]) -> dict[str, Lin
     totals: dict[str, float] = defaultdict(float)
     for key, line in new.items():
         if key in old and old[key]["hash"] == line["hash"]:
-            worn[key] = round(old[key].get("worn", 0) + fall(old[key], line, with_probes=True), 3)
+            worn[key] = round(old[key].get("worn", 0) + _fall(old[key], line), 3)
             totals[line["category"]] += worn[key]
     lines = {key: line.copy() for key, line in new.items()}
     for key, line in lines.items():
@@ -32,9 +32,9 @@ def with_wear(old: Mapping[str, Line], new: Mapping[str, Line]) -> dict[str, Lin
     return lines
 
 
-def fall(old: Line, new: Line, with_probes: bool = False) -> float:
+def _fall(old: Line, new: Line) -> float:
     """How far a case's pass rate fell. Probes, where both lines have them, keep a lucky wording from counting."""
-    probed = with_probes and "probes" in old and "probes" in new
+    probed = "probes" in old and "probes" in new
     rates = []
     for line in (old, new):
         letters = line["outcomes"] + (line["probes"]["outcomes"] if probed else "")
@@ -42,6 +42,13 @@ def fall(old: Line, new: Line, with_probes: bool = False) -> float:
             return 0.0
         rates.append(letters.count("P") / scored)
     return rates[0] - rates[1]
+
+
+def wear_notes(lines: Iterable[Line], gate: Gate) -> list[str]:
+    """Say which categories of a baseline file are worn down."""
+    rows = [(line["category"], float(line.get("worn", 0))) for line in lines]
+    cases = pl.DataFrame(rows, ["category", "worn"], orient="row")
+    return [str(finding.message) for finding in worn_down(cases, gate, {})]
 
 
 def worn_down(cases: pl.DataFrame, gate: Gate, drops: Mapping[str | None, float]) -> Iterator[Finding]:

@@ -47,9 +47,8 @@ def _unavailable(error: BaseException) -> bool:
     """Read the HTTP status as boto3, httpx, requests and the SDKs give it, or else as urllib and aiohttp do."""
     response = getattr(error, "response", None)
     if isinstance(response, dict) and "ResponseMetadata" in response:
-        throttled = "Throttl" in str(
-            response.get("Error", {}).get("Code")
-        )  # Some AWS services send it as 400.
+        # Some AWS services send a throttle as 400.
+        throttled = "Throttl" in str(response.get("Error", {}).get("Code"))
         return throttled or response["ResponseMetadata"].get("HTTPStatusCode") in _STATUSES
     status = getattr(response, "status_code", None) or (
         hasattr(error, "headers") and getattr(error, "status", 0)

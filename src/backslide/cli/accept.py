@@ -39,7 +39,7 @@ def accept(
     case
         Approve the change in this case alone. May be repeated.
     moved
-        Approve only the cases whose pass rate changed, for better or worse.
+        Approve only the cases whose pass rate, checks or scores changed, for better or worse.
     reason
         Why the change is intended. It is kept in the file.
     probes
