@@ -2,6 +2,7 @@
 
 import pytest
 
+from backslide.grade import Grader
 from backslide.provenance.functions import grader_fingerprint
 from backslide.suite_file import load_suite
 
@@ -108,3 +109,19 @@ def test_which_edits_count(project, monkeypatch, old, new, edited):
     suite = load_suite("suite.py")
     suite.run(direct=True)
     assert [n for n, (a, b) in enumerate(zip(before, fingerprints(suite), strict=True)) if a != b] == edited
+
+
+word, limit = "left over from a loop", 3
+
+
+def shadowing(case, output):
+    return [word.lower() for word in output] and [limit.lower() for limit in output] and limit
+
+
+def test_a_comprehensions_variable_is_not_taken_for_a_global(monkeypatch):
+    """Python 3.11 and 3.12 compile comprehensions differently, and must agree on these."""
+    before = grader_fingerprint(Grader(shadowing, "g"))
+    monkeypatch.setitem(globals(), "word", "another")
+    assert grader_fingerprint(Grader(shadowing, "g")) == before
+    monkeypatch.setitem(globals(), "limit", 4)
+    assert grader_fingerprint(Grader(shadowing, "g")) != before

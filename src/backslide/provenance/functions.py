@@ -27,7 +27,7 @@ from typing import Any
 from backslide.grade import Grader
 from backslide.provenance.git import project_root
 from backslide.provenance.ownership import is_users_class, is_users_file, is_users_function, user_modules
-from backslide.provenance.syntax import assignment_of, changed_by, changed_nearby, syntax_of
+from backslide.provenance.syntax import assignment_of, changed_by, changed_nearby, local_names, syntax_of
 from backslide.text.json import fingerprint
 
 _DEEPEST = 60
@@ -93,7 +93,7 @@ def _parts(function: FunctionType) -> list[Any]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):
             scope[name] = cell.cell_contents
-    local = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
+    local = local_names(function.__code__, nodes)
     imported = _imported(nodes, function.__globals__.get("__package__"))
     scope |= imported
     skipped = (local | changed_by(nodes)) - set(imported)

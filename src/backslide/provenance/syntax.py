@@ -1,6 +1,7 @@
 """A function's syntax, in a form that comments, layout and the Python version do not change."""
 
 import ast
+import dis
 import functools
 import gc
 import linecache
@@ -23,6 +24,23 @@ def syntax_of(code: CodeType) -> tuple[Any, list[ast.AST]]:
     return _plain([[node.args, node.body] for node in found]), [
         part for node in found for part in ast.walk(node)
     ]
+
+
+def local_names(code: CodeType, nodes: list[ast.AST]) -> set[str]:
+    """The function's own variables.
+
+    Python lists a comprehension's among them only from 3.12 on. Here they count on every version, unless the
+    function also reads that name from outside.
+    """
+    targets = (node.target for node in nodes if isinstance(node, ast.comprehension))
+    looped = {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
+    outside = looped and looped & {*code.co_freevars, *_globals_read(code)}
+    return {*code.co_varnames, *code.co_cellvars, *looped} - outside
+
+
+def _globals_read(code: CodeType) -> set[str]:
+    read = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return read.union(*(_globals_read(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 def changed_by(nodes: list[ast.AST]) -> set[str]:
