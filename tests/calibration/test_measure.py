@@ -105,6 +105,13 @@ def test_the_true_range_corrects_the_observed_rate():
     assert true_pass_range(0.5, 100, coin, coin) == (0, 1)
 
 
+def test_a_label_may_be_wide_or_end_with_a_full_stop(tmp_path):
+    (path := tmp_path / "labels.csv").write_text(
+        "input,output,label\na,b,ｐａｓｓ\nc,d,Fail.\n", encoding="utf-8"
+    )
+    assert [item.truth for item in read_items(path)] == [True, False]
+
+
 def test_labels_as_people_save_them(tmp_path):
     path = tmp_path / "labels.csv"
     lines = ["\ufeffMy labels", "", " Input ;OUTPUT;Label.Ann;label.Bo", "q;3,5;PASS;no", ";;;", "r;;Fail ;"]

@@ -16,6 +16,7 @@ from backslide.cases.problems import Place, shown
 from backslide.cases.readers.files import read_file
 from backslide.cases.source import Source, plain_name
 from backslide.errors import InputError
+from backslide.graders.reading import fold
 from backslide.steps import Step
 from backslide.text.json import fingerprint, to_json, to_text
 from backslide.text.keys import scrub
@@ -145,7 +146,7 @@ def rows_of(source: Source) -> Iterator[tuple[Place, dict[str, Any]]]:
 
 def verdict(cell: Any) -> bool | None:
     """Read a cell as pass or fail. None if it is empty."""
-    word = "" if cell is None else to_text(cell).strip().lower()
+    word = "" if cell is None else fold(to_text(cell)).removesuffix(".")
     if word and word not in _SAID:
         raise ValueError(f"the label {shown(cell)} is neither pass nor fail. Write one, or leave it empty.")
     return _SAID.get(word)
