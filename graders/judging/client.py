@@ -13,6 +13,13 @@ from backslide.calls.record import Call
 from backslide.errors import InputError
 
 _ACCESS = re.compile(r"key|secret|credential|header|_token$|^api_base$|^base_url$|^timeout$|^client$|^takes$")
+#: For these, LiteLLM downloads the model's settings or chat template from huggingface.co. No switch stops it.
+_DOWNLOADS = re.compile(
+    r"(?:huggingface|petals|predibase|replicate|sagemaker|text-completion-codestral|triton|vllm|watsonx_text)/"
+    r"|bedrock/(?:invoke/.*llama|llama/|deepseek_r1/)"
+)
+#: LiteLLM asks these servers what a model can do, and looks for them at their usual address.
+_ASKED = ("ollama", "ollama_chat")
 
 
 @functools.cache
@@ -24,18 +31,25 @@ def litellm() -> ModuleType:
     import litellm as module
 
     module.suppress_debug_info = True
+    module.disable_hf_tokenizer_download = True  # Older versions have no offline mode.
     return module
 
 
 @functools.cache
 def check_model(model: str, provider: str | None = None, api_base: str | None = None) -> None:
+    """Refuse a model that LiteLLM cannot place, or cannot call without a download."""
     try:
-        litellm().get_llm_provider(model, provider, api_base)
+        name, provider, *_ = litellm().get_llm_provider(model, provider, api_base)
     except litellm().BadRequestError:
         raise InputError(
             f'LiteLLM cannot tell who serves the model "{model}". Put the provider in front, as in '
             f'"openai/{model}", which also suits any OpenAI-compatible server given with api_base=.'
         ) from None
+    if _DOWNLOADS.match(f"{provider}/{name}"):
+        raise InputError(
+            f'To call "{model}", LiteLLM would download files from huggingface.co. Use the provider\'s chat '
+            f'endpoint: "openai/{name}" with api_base= suits any OpenAI-compatible server, or a LiteLLM proxy.'
+        )
 
 
 def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,9 +59,17 @@ def settings_of(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def attachments_taken(model: str, params: Mapping[str, Any]) -> set[str]:
     """Which of "image" and "pdf" LiteLLM knows the model to read."""
-    known, provider = litellm().utils, params.get("custom_llm_provider")
-    tests = {"image": known.supports_vision, "pdf": known.supports_pdf_input}
-    return {kind for kind, supports in tests.items() if supports(model, provider)}
+    abilities = {"image": "supports_vision", "pdf": "supports_pdf_input"}
+    return {kind for kind, ability in abilities.items() if _supports(ability, model, params)}
+
+
+def _supports(ability: str, model: str, params: Mapping[str, Any]) -> bool:
+    """Whether LiteLLM knows the model to have an ability. It asks no server but the model's own."""
+    provider, api_base = params.get("custom_llm_provider"), params.get("api_base")
+    check_model(model, provider, api_base)
+    if api_base and (provider or model.partition("/")[0]) in _ASKED:
+        return bool(litellm().get_model_info(model, provider, api_base).get(ability))
+    return bool(getattr(litellm().utils, ability)(model, provider))
 
 
 def complete(
@@ -62,9 +84,10 @@ def complete(
 
     Within a run the reply is metered, and recorded if `keep` accepts it. Waiting out a 429 is the run's job.
     """
-    options = {"temperature": 0, "drop_params": True, "max_retries": 0}
-    if schema and litellm().supports_response_schema(model, params.get("custom_llm_provider")):
-        options["response_format"] = {  # type: ignore[assignment]
+    check_model(model, params.get("custom_llm_provider"), params.get("api_base"))
+    options: dict[str, Any] = {"temperature": 0, "drop_params": True, "max_retries": 0}
+    if schema and _supports("supports_response_schema", model, params):
+        options["response_format"] = {
             "type": "json_schema",
             "json_schema": {"name": "verdict", "strict": True, "schema": schema},
         }
@@ -74,6 +97,7 @@ def complete(
 
 
 def embed(model: str, text: str, **params: Any) -> list[float]:
+    check_model(model, params.get("custom_llm_provider"), params.get("api_base"))
     with _recorded_if(lambda call: True):
         return (
             litellm().embedding(model=model, input=[text], **{"max_retries": 0} | params).data[0]["embedding"]

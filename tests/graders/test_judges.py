@@ -5,6 +5,7 @@ import json
 import random
 import re
 
+import httpx
 import pytest
 from provider import KEY, Provider, Reply, last_message
 
@@ -197,6 +198,27 @@ def test_a_provider_error_is_no_grade_and_litellm_does_not_retry(says, server, c
     with pytest.raises(Exception, match="down"):
         graders.judge("x", **says(Reply("down", status=500)))(CASE, "a")
     assert (len(server.calls), capsys.readouterr().out) == (1, "")
+
+
+@pytest.mark.parametrize("model", ["openai/llama-3-70b", "ollama_chat/house-7b"])
+def test_litellm_asks_no_server_but_the_judges(model, server, monkeypatch):
+    asked = []
+
+    def answer(transport, request):
+        asked.append(str(request.url))
+        message = {"role": "assistant", "content": PASS}
+        return httpx.Response(200, json={"message": message, "choices": [{"message": message}], "done": True})
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", answer)
+    assert graders.judge("It is right.", model=model, api_base=server.url, api_key=KEY)(CASE, "Norway").passed
+    assert asked
+    assert all(url.startswith(server.url) for url in asked)
+
+
+@pytest.mark.parametrize("model", ["huggingface/org/name", "replicate/org/name"])
+def test_a_model_that_needs_a_download_is_refused(model):
+    with pytest.raises(InputError, match=r'download.*"openai/org/name"'):
+        graders.judge("It is right.", model=model).validate(CASE)
 
 
 def test_rubrics_and_ratings(says):
