@@ -8,11 +8,13 @@ from typing import Any
 
 from backslide.graders.reading import MISSING, as_data, as_text, fold, quoted
 from backslide.graders.visible import rendered
+from backslide.graders.words import marked_like
 
 SameText = Callable[[str, str], bool]  # of the expected text and the actual one
 
 
 def reads_the_same(expected: str, actual: str) -> bool:
+    actual = marked_like(expected, actual)
     return fold(expected) == fold(actual) or fold(expected) == fold(rendered(actual))
 
 

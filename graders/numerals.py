@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from backslide.graders.picks import COPULA
 from backslide.graders.reading import one_spelling
 from backslide.graders.visible import rendered
 
@@ -54,6 +53,7 @@ def _rewrites(pairs: dict[str, str]) -> list[tuple[re.Pattern[str], str]]:
     return [(re.compile(pattern), plain) for pattern, plain in pairs.items()]
 
 
+_IN_BRACKETS = r"\(([$€£¥₹] ?\d[\d.,]*(?:[kKMB]| [mb]illion)?|\d{1,3}(?:,\d{3})+(?:\.\d+)?)\)"
 #: Other notations, rewritten in turn as the one above. These come before Markdown and width are taken out.
 _AS_WRITTEN = _rewrites(
     {
@@ -75,6 +75,8 @@ _AS_SHOWN = _rewrites(
         "٬": ",",
         r"(?i)(?<![\d)%] )\b(?:minus|negative|moins|menos|meno|минус) (?=[\d$€£¥])": " -",  # not 12 minus 5
         r"(?:[负負]|零下|マイナス|氷点下|마이너스|영하) ?(?=\d)": " -",
+        # An accountant's negative, where the brackets stand in place of a value and so are no aside.
+        rf"(?m)(^|[:=|] ?|\b(?:is|was|are|were|of) ){_IN_BRACKETS}": r"\1 -\2",
         r"\^\{(-?\d+)\}": r"^\1",
         r"(?<=[^\d\[])\^-?\d+": "",  # a unit's power, as in m^2
         r"【[^【】†]{0,20}†[^【】]{0,200}】": "",  # a citation, as are the next
@@ -83,18 +85,22 @@ _AS_SHOWN = _rewrites(
         r"(?<![\d ]\d\d\d)(?<=\d) (?=[1-9]\d\d[ -]?(?:ml|cl|mg|g|oz|mm|cm) [a-z]{2,}s\b)": "; ",
     }
 )
-_ANNOUNCES = re.compile(
-    r"(?:\b(?:answer|antwort|réponse|respuesta|resposta|risposta|ответ)|答案|答え|정답)"
-    rf" ?(?:{COPULA} ?:?|:)\s*$|\\boxed ?{{$|<answer>\s*$",
-    re.IGNORECASE,
-)
 _NAMES_A_PLACE = re.compile(
     r"\b(?:seat|row|room|gate|flat|apt|apartment|unit|suite|platform|form|no)\.? #?$", re.I
 )
 _DENIES = re.compile(r"(?:\bnot|n't|\bnicht|\bpas|\bnon|\bне|rather than|instead of|不是|而非) ?$", re.I)
 _DENIED_AFTER = re.compile(r" ?(?:is (?:wrong|incorrect)|ではな|ではありません)", re.I)
+_BOUNDS = re.compile(
+    r"(?:\b(?:(?:less|more|fewer|greater|mehr|weniger) (?:than|als)|at (?:least|most)|mindestens|höchstens"
+    r"|(?:plus|moins|más|menos) de)|(?<![-=\w])[<>]=?|[≤≥]|超过|至少|不到) ?$",
+    re.I,
+)
+_SYMBOL = r"(?:\\(?:pi|sqrt|ln|log|sin|cos|tan)|[π√])"
+_SYMBOL_BEFORE, _SYMBOL_AFTER = re.compile(rf"{_SYMBOL}[ {{(/}}]*$"), re.compile(rf" ?{_SYMBOL}")
 _JOINS_TWO = re.compile(
-    r"(?: ?[^\W\d]{1,12})?,? ?(?:\b(?:or|oder|ou|или)(?: maybe)? |或者?|还是|または)|[~:-]", re.I
+    r"(?: ?[^\W\d]{1,12})?,? ?(?:\b(?:or|oder|ou|или)(?: [a-z]+)?(?: ?=)? |或者?|还是|または)"
+    r"|[~:-]| (?:to|bis) |[到至]",
+    re.I,
 )
 
 
@@ -120,10 +126,15 @@ def numerals(text: str, decimal: str, percent_is_fraction: bool) -> list[Numeral
     """The numbers in a `prepared` text, in order, without those that it denies, as in "8, not 5"."""
     found: list[Numeral] = []
     for numeral in _whole_numerals(text, decimal, percent_is_fraction):
-        if _DENIES.search(text[max(numeral.start - 12, 0) : numeral.start]) or _DENIED_AFTER.match(
-            text, numeral.end
-        ):
+        before, written = text[max(numeral.start - 16, 0) : numeral.start], text[numeral.start : numeral.end]
+        if _DENIES.search(before) or _DENIED_AFTER.match(text, numeral.end):
             continue
+        if bound := _BOUNDS.search(before):
+            numeral.doubt = f'"{bound[0]}{written}" is only a bound'
+        elif _SYMBOL_BEFORE.search(before) or _SYMBOL_AFTER.match(text, numeral.end):
+            numeral.doubt = f'"{written}" is part of a formula'
+        elif before.endswith("(") and re.fullmatch(_IN_BRACKETS, text[numeral.start - 1 : numeral.end + 1]):
+            numeral.doubt = f'"({written})" may be a negative amount'
         last = found[-1] if found else None
         if last and last.value != numeral.value and _JOINS_TWO.fullmatch(text, last.end, numeral.start):
             last.doubt = numeral.doubt = (
@@ -131,20 +142,6 @@ def numerals(text: str, decimal: str, percent_is_fraction: bool) -> list[Numeral
             )
         found.append(numeral)
     return found
-
-
-def final_numeral(text: str, found: list[Numeral]) -> Numeral | None:
-    """The text's answer: the last number that it announces as such, or else its last outside a remark in brackets."""
-    for numeral in reversed(found):
-        if _ANNOUNCES.search(text[max(numeral.start - 40, 0) : numeral.start]):
-            if not re.match(r"[^.,;\n]{0,40}?(?:[=+×*/]|[ \d]- ?\d)", text[numeral.end : numeral.end + 50]):
-                return numeral
-            break  # It announces a sum, whose result comes last.
-    remarks = [
-        remark.span() for remark in re.finditer(r"\((?=[^()]{0,200}[^\W\d])[^()=]{0,200}\)\W*\Z", text)
-    ]
-    outside = [one for one in found if not any(start < one.start < end for start, end in remarks)]
-    return (outside or found)[-1] if found else None
 
 
 def _whole_numerals(text: str, decimal: str, percent_is_fraction: bool) -> Iterator[Numeral]:

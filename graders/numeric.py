@@ -7,12 +7,13 @@ from backslide.case import Case
 from backslide.errors import InputError
 from backslide.grade import Grade, Grader
 from backslide.graders.expectations import references, ungradable
+from backslide.graders.final_number import final_number
 from backslide.graders.judging.reader import ModelReader
-from backslide.graders.numerals import Numeral, final_numeral, numerals, prepared
+from backslide.graders.numerals import Numeral, numerals, prepared
 from backslide.graders.reading import answer_of, as_words, quoted
 
 _ROUNDING = Decimal("1e-9")
-_BE_CLEAR = "Have the reply end with one number in digits, or pass after= or model= to number()."
+_BE_CLEAR = 'Have the reply end with "Answer: NUMBER" in digits, or pass after= or model= to number().'
 
 
 def number(
@@ -25,7 +26,7 @@ def number(
     model: str | None = None,
     **params: Any,
 ) -> Grader:
-    """The output's announced or last number, or the first one behind the last `after`, equals the reference answer.
+    """The output's announced or concluding number, or the first behind the last `after`, equals the reference.
 
     `percent` says whether 35% is 35 or 0.35. `decimal` settles 1,234 and 1.234; the likes of 3,5 and
     1.234,56 can be read only one way. With `model`, that model reads every output that is more than a number.
@@ -36,24 +37,37 @@ def number(
         )
     reader, marker = ModelReader("number", model, params), after and prepared(after).strip()
 
-    def read(value: Any) -> tuple[list[Numeral], bool]:
-        """The numbers of a value, behind the marker if it has one, and whether it has."""
-        if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-            return [Numeral(exact, 0, 0)] if (exact := Decimal(str(value))).is_finite() else [], True
-        written = as_words(value)
-        if after and after in written and not (marker and marker in prepared(written)):
-            text, marked = prepared(written.rpartition(after)[2]), True  # The marker is itself markup.
-        else:
-            text = prepared(written)
-            marked = bool(marker and marker in text)
-            text = text.rpartition(marker)[2] if marker else text
-        found = numerals(text, decimal, percent == "fraction")
-        # The answer is put last.
-        final = None if marked else final_numeral(text, found)
-        return sorted(found, key=lambda one: one is final), marked
+    def numbers_in(text: str) -> list[Numeral]:
+        return numerals(text, decimal, percent == "fraction")
+
+    def behind_marker(written: str) -> str | None:
+        """The prepared text behind the last `after`, if there is one."""
+        if marker and marker in (text := prepared(written)):
+            return text.rpartition(marker)[2]
+        # A marker may itself be markup.
+        return prepared(written.rpartition(after)[2]) if after and after in written else None
+
+    def read(case: Case, answer: Any) -> tuple[Numeral | None, bool]:
+        """The answer's number, and whether it is so plainly given that no model need read it."""
+        if _is_number(answer):
+            return _exactly(answer), True
+        written = as_words(answer)
+        if (marked := behind_marker(written)) is not None:
+            return next(iter(numbers_in(marked)), None), True
+        if (after and isinstance(answer, str)) or not (found := numbers_in(text := prepared(written))):
+            return None, False
+
+        def given() -> set[Decimal]:
+            return {one.value for one in numbers_in(prepared(as_words(case.inputs)))}
+
+        return final_number(text, found, given), len(found) == 1 and not any(map(str.isalpha, written))
 
     def reference(case: Case, answer: Any) -> Decimal:
-        if len(found := read(answer)[0]) != 1:
+        if _is_number(answer):
+            found = list(filter(None, [_exactly(answer)]))
+        else:
+            found = numbers_in(behind_marker(as_words(answer)) or prepared(as_words(answer)))
+        if len(found) != 1 or found[0].doubt:
             raise ungradable(
                 case,
                 f"the reference answer {quoted(answer)} is not one number",
@@ -73,24 +87,27 @@ def number(
         """Its final answer is the same number as the reference."""
         if not (right := wanted(case)):
             return None
-        answer = answer_of(output) if not isinstance(output, Decimal) else output
-        found, marked = read(answer)
-        if after and isinstance(answer, str):
-            found = found[:1] if marked else []
-        is_bare = len(found) == 1 and (marked or not any(map(str.isalpha, as_words(answer))))
-        if model and not (is_bare and not found[0].doubt):
-            found = numerals(prepared(reader.text(case, output)), ".", percent == "fraction")
-            if len(found) != 1:
+        found, is_plain = read(case, output if isinstance(output, Decimal) else answer_of(output))
+        if model and not (found and is_plain and not found.doubt):
+            said = numerals(prepared(reader.text(case, output)), ".", percent == "fraction")
+            if len(said) != 1:
                 return Grade(False, reason="the output gives no single number as its answer")
+            found = said[0]
         if not found:
-            return Grade(
-                False,
-                reason=f"no number{f' after {quoted(after)}' if after else ''} in the output. {_BE_CLEAR}",
-            )
-        if found[-1].doubt:
-            return Grade(False, reason=f"{found[-1].doubt[:200]}. {_BE_CLEAR}")
-        reason = f"read {found[-1].value:f}, expected {' or '.join(f'{one:f}' for one in right)}"
-        return Grade(any(close(found[-1].value, one) for one in right), reason=reason[:200])
+            where = f" after {quoted(after)}" if after else ""
+            return Grade(False, reason=f"no number{where} in the output. {_BE_CLEAR}")
+        if found.doubt:
+            return Grade(False, reason=f"{found.doubt[:200]}. {_BE_CLEAR}")
+        reason = f"read {found.value:f}, expected {' or '.join(f'{one:f}' for one in right)}"
+        return Grade(any(close(found.value, one) for one in right), reason=reason[:200])
 
     identity = ("number", tolerance, relative, after, percent, decimal)
     return reader.fit(Grader(grade, "number", identity, quick=True, validate=wanted, version=2))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def _exactly(value: float | Decimal) -> Numeral | None:
+    return Numeral(exact, 0, 0) if (exact := Decimal(str(value))).is_finite() else None

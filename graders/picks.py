@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from backslide.graders.reading import as_data, as_text, fold, one_spelling
 from backslide.graders.visible import rendered
-from backslide.graders.words import places
+from backslide.graders.words import marked_like, places
 
 _WRAPPING = " *`\"'.!?:()[]{}「」『』【】«»¡¿।"
 _YES_AND_NO = [
@@ -32,20 +32,23 @@ _LONGEST = 20_000
 
 # These match folded text. A language that has a word in _ANNOUNCES or _AFFIRMS must have its negations in _DOUBT.
 _OPEN, _CLOSE = r"""[ "'(\[{「『【«]*""", r"""[ "')\]}」』】»]*"""
-_OPTION = r"(?:(?:option|choice|letter|opción|opção|opzione|вариант|选项|選択肢) ?)?"
-COPULA = r"(?:is|are|would be|will be|ist|lautet|est|es|é|è|это|是|为|為|は|은|는)"
+_OPTION = r"(?:(?:option|choice|letter|opción|opção|opzione|la|вариант|选项|選択肢|ข้อ) ?)?"
+COPULA = r"(?:is|are|would be|will be|ist|lautet|est|es|é|è|это|是|为|為|は|은|는|คือ|هي|هو)"
 _HEADING = (
-    r"(?:\b(?:answer|label|category|intent|choice|class|classification|sentiment|verdict|result|antwort"
+    r"(?:\b(?:answer|label|category|intent|choice|(?:correct|right|best) option"
+    r"|class|classification|sentiment|verdict|result|antwort"
     r"|kategorie|ergebnis|réponse|catégorie|respuesta|resposta|risposta|categor[ií]a|antwoord|ответ|категория"
-    r"|odpowiedź|cevap|jawaban|svar|đáp án|उत्तर|الإجابة|الجواب)"
-    r"|答案|答え|回答|解答|正解|类别|類別|分类|分類|标签|情感|结果|結果|정답|답변|답|분류|คำตอบ)"
+    r"|odpowiedź|cevap|jawaban|svar|đáp án|उत्तर|الإجابة(?: الصحيحة)?|الجواب(?: الصحيح)?)"
+    r"|答案|答え|回答|解答|正解|类别|類別|分类|分類|标签|情感|结果|結果|정답|답변|답|분류"
+    r"|คําตอบ(?:ที่ถูก(?:ต้อง)?)?)"  # NFKC writes the Thai ำ as two characters.
 )
 _ANNOUNCES = re.compile(
     rf"""(?:{_HEADING}["']? ?(?:{COPULA} ?:?|[:=])\s*|\\boxed ?(?:{{\\text\w*)?|<{_HEADING}>\s*)"""
     rf"{_OPEN}{_OPTION}{_OPEN}$"
 )
 _AFFIRMS = re.compile(
-    r"(?:\b(?:is|it's|that's|but|go with|choose|pick|select|say|(?:it|this|classified) as|ist|sondern|est|es|é|è"
+    r"(?:\b(?:is|it's|that's|but|looks like|go with|choose|pick|select|say|(?:it|this) as|ist|sondern|est|es|é|è"
+    r"|(?:classif|categori|label)\w* (?:\w+ ){0,3}as|(?:routed|assigned|belongs) to"
     rf"|это) |是|为|选|选择)(?:(?:clearly|definitely|about|an?|the|eine?|una?|une) ){{0,2}}{_OPEN}{_OPTION}{_OPEN}$"
 )
 _IS_RIGHT = re.compile(
@@ -54,7 +57,8 @@ _IS_RIGHT = re.compile(
 )
 _DOUBT = re.compile(
     r"n't|\bn'|\b(?:not|no|never|neither|nor|cannot|hardly|wrong|incorrect|unlikely|if|whether|unless|either|or"
-    r"|least|worst|opposite|except"
+    r"|least|worst|opposite|except|although|though|while|despite|tempting"
+    r"|(?:many|some|most|people|others|they|you)(?: \w+){0,2} (?:think|thought|say|said|believe|assume|claim|expect)"
     r"|maybe|perhaps|might|could|doubt|unsure|unclear|nicht|kein\w*|nie|falsche?|ob|oder|vielleicht|ne|pas|non|ou"
     r"|si|mauvaise|não|nunca|o|incorrecta|errada|sbagliata|niet|fout|не|ли|или|неверный|неправильный|yanlış"
     r"|salah|bukan|fel|sai)\b|不|非|没|否|错|錯|或|可能|也许|如果|誤|間違|오답|아니|ไม่|ผิด|गलत|خاطئ"
@@ -68,17 +72,23 @@ _RULED_OUT = re.compile(
 )
 #: As in "Refund: no". After a letter, as in "B: No", it is the option's own text.
 _ANSWERED_NO = re.compile(rf"{_CLOSE}[:?=-] ?(?:no|false|wrong|incorrect|nein|non|否)\b(?! \w)")
+_SCORED = re.compile(r": ?\d")  # "Positive: 20%" is one line of a table.
+_OBJECTS = re.compile(rf"{_CLOSE}, (?:but|aber|mais|pero)\b")
 _OFFERS_ANOTHER = re.compile(rf"{_CLOSE},? ?(?:(?:or|oder|ou|and/or)\b|/|或|(?:and|&) [(\[])")
 _ENDS_CLAUSE = re.compile(
-    rf"(?:です|입니다|的)?(?:[ \"'」』】»]*(?:$|\n|[!:;।]|\.(?!\d)"
+    rf"(?:です|입니다|的|ครับ|ค่ะ)?(?:[ \"'」』】»]*(?:$|\n|[!:;।]|\.(?!\d)"
     rf"|</)|[)\]}}](?!\w)| [-(]| because |{_CLOSE}(,)(?!\d))"
 )
 _OPENS_CLAUSE = re.compile(rf"(?:^|[.!?;\n]|([,:]))[ #>•-]*{_OPEN}(?:so,? )?{_OPTION}{_OPEN}$")
 _CLAUSE = re.compile(r"[.!?;,\n]|(?=\bbut |\bsondern |而是)")
-_SECOND_THOUGHTS = re.compile(
-    r"\b(?:wait|correction|warte|attends|espera)[,.!:]|\b(?:on second thoughts?"
-    r"|scratch that|just kidding)\b|等等,|不对"
+#: A reply takes back what it said before.
+SECOND_THOUGHTS = re.compile(
+    r"\b(?:wait|correction|oops|warte|attends|espera)[,.!:]|\b(?:on second thoughts?|scratch that|just kidding"
+    r"|my mistake|i made an? (?:error|mistake)|i was wrong|i meant)\b|等等,|不对",
+    re.IGNORECASE,
 )
+_ENDS_SENTENCE = re.compile(rf"{_CLOSE}(?:$|\n|[.!](?!\w))")
+_OTHER_ANSWER = re.compile(rf"{_HEADING}: ?\w[^.!\n]{{0,200}}[.!\n]")  # "Answer: none of these."
 _ARTICLE = re.compile(r"'| (?!is\b|ist\b|or\b|and\b|seems\b|looks\b)[a-z]")
 
 
@@ -89,6 +99,7 @@ class _Use(Enum):
     ALONE = auto()  # It is a sentence of its own, or heads one: "B) Paris".
     AFFIRMED = auto()  # "It is a refund", "A seems right"
     ASIDE = auto()  # It is a clause of its own inside a sentence: "Yes, or rather, no."
+    CONCLUDES = auto()  # It ends a sentence that does not doubt it: "It should be C."
     MENTIONED = auto()
     DENIED = auto()
 
@@ -115,9 +126,9 @@ def picked_label(reply: str, labels: Collection[str], *, all_known: bool) -> str
         bare = {as_label(value) for value in values} & {*labels}
         if len(values) == 1 or (all_known and len(bare) == 1):
             reply = bare.pop() if bare else values[0]
-    lines = one_spelling(rendered(reply)).replace("_", " ").strip().splitlines()
+    lines = marked_like("".join(labels), one_spelling(rendered(reply))).replace("_", " ").strip().splitlines()
     cased = "\n".join(fold(line, case_sensitive=True) for line in lines)
-    cased = "".join(c for c in cased if c in "❌✖🚫👎❓" or unicodedata.category(c) != "So").strip()
+    cased = "".join(c for c in cased if c in "❌✖🚫👎❓°" or unicodedata.category(c) != "So").strip()
     heading, _, rest = cased.casefold().rpartition(":")
     is_field = re.fullmatch(r"\w+( \w+)?", heading.strip()) and not _DOUBT.search(heading)  # "Team: billing"
     if (whole := as_label(rest if is_field and as_label(heading) not in labels else cased)) in labels:
@@ -135,9 +146,17 @@ def picked_label(reply: str, labels: Collection[str], *, all_known: bool) -> str
     start, pick, use = picks[0]
     if not (all_known or announced or (use is _Use.ALONE and not any(map(str.isalnum, text[:start])))):
         return None
-    harmless = (_Use.DENIED,) if use is _Use.AFFIRMED else (_Use.DENIED, _Use.MENTIONED)
-    contested = any(how is _Use.DENIED if label == pick else how not in harmless for _, label, how in uses)
-    return None if contested or _SECOND_THOUGHTS.search(text, start) else pick
+    if use is _Use.AFFIRMED and _OTHER_ANSWER.search(text, 0, start):
+        return None
+
+    def contests(place: int, label: str, how: _Use) -> bool:
+        if label == pick:
+            return how is _Use.DENIED
+        in_passing = how is _Use.MENTIONED or (how is _Use.CONCLUDES and place < start)
+        return how is not _Use.DENIED and (use is _Use.AFFIRMED or not in_passing)
+
+    contested = any(contests(*one) for one in uses)
+    return None if contested or SECOND_THOUGHTS.search(text, start) else pick
 
 
 def _uses(text: str, cased: str, labels: Collection[str], all_known: bool) -> Iterator[tuple[int, str, _Use]]:
@@ -146,7 +165,7 @@ def _uses(text: str, cased: str, labels: Collection[str], all_known: bool) -> It
     for label in sorted(labels, key=len, reverse=True):
         for start in places(label, text, whole=True):
             end = start + len(label)
-            if start in taken or end - 1 in taken:
+            if start in taken or end - 1 in taken or text[start - 1 : start] == "°":
                 continue
             taken.update(range(start, end))
             use = _use(label, text[max(start - _REACH, 0) : start], text[end : end + _REACH], all_known)
@@ -158,23 +177,33 @@ def _uses(text: str, cased: str, labels: Collection[str], all_known: bool) -> It
 def _use(label: str, before: str, after: str, all_known: bool) -> _Use:
     if _DENIES.search(before[-40:]) or _RULED_OUT.match(after) or (label[1:] and _ANSWERED_NO.match(after)):
         return _Use.DENIED
-    if _OFFERS_ANOTHER.match(after):
+    if _OFFERS_ANOTHER.match(after) or (label[1:] and _SCORED.match(after)):
         return _Use.ASIDE
     everyday = len(label) == 1 or any(label in pair for pair in _YES_AND_NO)  # as "no" is in "no problem"
     end = _ENDS_CLAUSE.match(after)
     ends = end and (all_known or everyday or not end[1])  # After a comma, an unknown label may follow.
     lead = before.rstrip()[-50:] + before[len(before.rstrip()) :][-1:]
     if ends and (heading := _ANNOUNCES.search(lead)):
-        return _Use.MENTIONED if _DOUBT.search(_CLAUSE.split(lead[: heading.start()])[-1]) else _Use.ANNOUNCED
+        doubted = _DOUBT.search(_CLAUSE.split(lead[: heading.start()])[-1]) or _OBJECTS.match(after)
+        supposed = "would" in heading[0] and re.search(r"\bif\b[^.!?\n]*$", before)
+        return _Use.MENTIONED if doubted or supposed else _Use.ANNOUNCED
     opens = _OPENS_CLAUSE.search(before[-30:] if len(before) <= 30 else "x" + before[-30:])
     if opens and ends:
         return _Use.ASIDE if opens[1] else _Use.ALONE
-    if (opens and _IS_RIGHT.match(after)) or (
-        (ends or not (everyday or after.startswith("-"))) and _AFFIRMS.search(lead)
-    ):
-        rest = re.split(r"[.!\n]", after, maxsplit=1)[0]
-        hedged = _DOUBT.search(_CLAUSE.split(before)[-1]) or _DOUBT.search(_CLAUSE.split(after)[0])
-        hedged = hedged or re.search(r"(?:anything|everything|all) but \W*$", before)
-        if not (hedged or re.search(r"\?|\b(?:but|aber|mais|pero)\b|但|吗", rest)):
-            return _Use.AFFIRMED
-    return _Use.MENTIONED
+    # One noun may follow, as in "It is a billing issue". More words could qualify it: "It is positive at first".
+    noun = None if everyday else re.match(r" ?\w+", after)
+    complete = ends or (not everyday and _ENDS_CLAUSE.match(after, noun.end() if noun else 0))
+    affirmed = (opens and _IS_RIGHT.match(after)) or (complete and _AFFIRMS.search(lead))
+    if not (affirmed or _ENDS_SENTENCE.match(after)) or _is_hedged(before, after):
+        return _Use.MENTIONED
+    return _Use.AFFIRMED if affirmed else _Use.CONCLUDES
+
+
+def _is_hedged(before: str, after: str) -> bool:
+    rest_of_sentence = re.split(r"[.!\n]", after, maxsplit=1)[0]
+    return bool(
+        _DOUBT.search(_CLAUSE.split(before)[-1])
+        or _DOUBT.search(_CLAUSE.split(after)[0])
+        or re.search(r"(?:anything|everything|all) but \W*$", before)
+        or re.search(r"\?|\b(?:but|aber|mais|pero)\b|但|吗", rest_of_sentence)
+    )

@@ -13,6 +13,8 @@ from backslide.text.json import from_json, to_json, to_text
 from backslide.text.thinking import without_thinking
 
 MISSING: Any = object()
+#: A line that opens or closes a code block.
+FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)(?:[a-zA-Z][\w+#.-]*)?[ \t]*\r?$\n?", re.MULTILINE)
 
 _TRUTH = {"true": True, "yes": True, "y": True, "1": True, "pass": True}
 _TRUTH |= {"false": False, "no": False, "n": False, "0": False, "fail": False}
@@ -126,10 +128,12 @@ def one_spelling(text: str) -> str:
 
 def unfenced(text: str) -> str:
     """The content of the text's only code block, or else the text."""
-    parts = text.split("```")
-    if len(parts) == 3 and not text.lstrip().startswith(("{", "[", '"')):
-        return re.sub(r"\A[A-Za-z]*", "", parts[1])
-    return text
+    if "```" not in text or text.lstrip().startswith(("{", "[", '"')):
+        return text
+    if len(parts := FENCE.split(text)) == 3:
+        return parts[1]
+    parts = text.split("```")  # Fences that share a line with other text.
+    return re.sub(r"\A[A-Za-z]*", "", parts[1]) if len(parts) == 3 else text
 
 
 def as_data(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from backslide.case import Case
@@ -23,6 +24,7 @@ from backslide.graders.reading import (
 )
 from backslide.graders.text import compiled
 from backslide.graders.visible import rendered
+from backslide.graders.words import LIST_MARKER
 
 _SEPARATORS = ",;\n"
 # Brackets round ids that hold a digit, such as [3], [doc-3] or [faq2, faq7]; a Markdown link is not one.
@@ -60,6 +62,8 @@ def _ranking(kind: str, k: int | None, threshold: float, score: Callable[[list[b
                 f"the output is an object with {listed(documents)}, not a list of documents: "
                 "name the list with graders.customize(..., field=...)"
             )
+        if isinstance(documents, str):
+            documents = LIST_MARKER.sub("", documents)
         ranked = _ids(as_list(documents, _SEPARATORS)[:k])
         missed = [item for item in relevant if item not in ranked]
         reason = f"retrieved {listed(ranked[:20]) or 'nothing'}" + (
@@ -110,7 +114,8 @@ def citations(pattern: str | re.Pattern[str] = _CITATION, *, documents: str = "d
 
 
 def _in_square_brackets(text: str) -> str:
-    """The visible text outside code, with 【1】 and its kin as [1]."""
+    """The visible text outside code, with 【1】, the link [1](address) and their kin as [1]."""
+    text = re.sub(r"(?<!\[)\[(\d{1,3})\](?=\()", r"[[\1]]", text)
     return one_spelling(rendered(text, code=False)).translate(str.maketrans("【〔〖】〕〗", "[[[]]]"))
 
 
@@ -120,9 +125,11 @@ def _cited(text: str, is_known: Callable[[str], bool]) -> list[str]:
     for marker in re.finditer(r"(\w?)\[\^?([^\[\]]{1,200})\]", text):
         parts = [fold(part) for part in re.split(r"[,;]| and ", marker[2])]
         ids = [[part] if is_known(part) else _spelled_out(part, is_known) for part in parts]
+        # What follows the ids is a place in the document, as in [2, p. 14].
+        named = [id for group in takewhile(bool, ids) for id in group]
         is_index = marker[1] and marker[2] == "0"  # as in rows[0]
-        if all(ids) and re.search(r"\d", marker[2]) and not is_index:
-            cited += [id for group in ids for id in group]
+        if re.search(r"\d", marker[2] if all(ids) else "".join(named)) and not is_index:
+            cited += named
     return list(dict.fromkeys(cited))
 
 

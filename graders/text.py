@@ -27,7 +27,7 @@ from backslide.graders.reading import (
     quoted,
 )
 from backslide.graders.visible import rendered, spellings, visible
-from backslide.graders.words import count_characters, count_words, holds
+from backslide.graders.words import count_characters, count_words, holds, marked_like, without_optional_marks
 
 
 def exact_match(*, case_sensitive: bool = False) -> Grader:
@@ -43,6 +43,7 @@ def exact_match(*, case_sensitive: bool = False) -> Grader:
         return [(len(line.rstrip()) - len(line.strip()), fold(line, case_sensitive)) for line in lines]
 
     def same(reference: str, text: str) -> bool:
+        text = marked_like(reference, text)
         return spelling(reference) == spelling(text) or spelling(reference) == spelling(rendered(text))
 
     def grade(case: Case, output: Any) -> bool | Grade | None:
@@ -104,7 +105,7 @@ def forbids(*texts: str, case_sensitive: bool = False) -> Grader:
     def grade(case: Case, output: Any) -> bool | Grade | None:
         if not (texts := banned(case)):
             return None
-        found = found_in(output, texts, case_sensitive, thinking=True)
+        found = found_in(output, texts, case_sensitive, prohibited=True)
         return Grade(False, reason=f"says {listed(found)}") if found else True
 
     return Grader(
@@ -123,17 +124,23 @@ def _flat(texts: Sequence[Any]) -> list[Any]:
 
 
 def found_in(
-    output: Any, texts: list[Any], case_sensitive: bool = False, *, thinking: bool = False
+    output: Any, texts: list[Any], case_sensitive: bool = False, *, prohibited: bool = False
 ) -> list[Any]:
-    """The texts that the output holds, as it is written or as it is shown."""
-    haystacks = spellings(output, thinking=thinking, case_sensitive=case_sensitive)
+    """The texts that the output holds, as it is written or as it is shown.
+
+    A `prohibited` text is also found in the thinking, and with other vowel marks.
+    """
+    haystacks = spellings(output, thinking=prohibited, case_sensitive=case_sensitive)
     needles = ((text, fold(as_text(text), case_sensitive)) for text in texts)
+    if prohibited:
+        needles = ((text, without_optional_marks(needle)) for text, needle in needles)
     return [text for text, needle in needles if any(holds(haystack, needle) for haystack in haystacks)]
 
 
 def _stated_in(output: Any, texts: list[Any], case_sensitive: bool = False) -> list[Any]:
     """The texts that the output shows as whole words. A link's address, or a text with markup, may be as written."""
-    written, shown = (spellings(output, case_sensitive=case_sensitive)[end] for end in (0, -1))
+    forms = spellings(output, case_sensitive=case_sensitive)
+    written, shown = forms[0], forms[-1]
 
     def stated(text: str) -> bool:
         needle = fold(text, case_sensitive)
@@ -213,7 +220,7 @@ def length(
 ) -> Grader:
     """The visible text's length is in the range."""
     counters: dict[str, Callable[[str], int]] = {
-        "words": lambda text: count_words(one_spelling(text)),
+        "words": lambda text: count_words(one_spelling(text.replace("—", " "))),
         "characters": count_characters,
         "lines": lambda text: len(text.splitlines()),
     }

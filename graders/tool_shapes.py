@@ -70,8 +70,12 @@ class Returned:
         self.understood = self.lists_calls or isinstance(data, str) or sentences or not data
 
     def hints_at(self, names: Collection[str]) -> bool:
-        """Whether a part that was not read as a call is one of the folded `names`, or calls it like code."""
-        pattern = "|".join(rf"^{name}$|\b{name}\(" for name in map(re.escape, names))
+        """Whether a part that was not read as a call is one of the folded `names`, or has one amid code or markup.
+
+        Models write calls as `name(...)`, `<function=name>`, `name[ARGS]` and `Action: name`, among other ways.
+        """
+        name = f"(?:{'|'.join(map(re.escape, names))})"
+        pattern = rf"""^{name}$|\b{name}(?:["']?[(\[<>]| ?{{)|(?:\baction: |=(?:functions\.)?){name}\b"""
         return bool(names) and any(re.search(pattern, fold(text)) for text in self._unread)
 
     def _walk(self, value: Any, among_calls: bool) -> None:

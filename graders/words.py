@@ -13,7 +13,9 @@ HANGUL = "\uac00-\ud7af"
 
 _IDEOGRAPH, _BY_DICTIONARY, _HANGUL = (f"[{script}]" for script in (IDEOGRAPHS, BY_DICTIONARY, HANGUL))
 _CHINESE_NUMERALS = "〇零一二两三四五六七八九十百千万萬亿億"
-_LIST_NUMBER = re.compile(r"^[ \t>]*\d{1,3}[.)][ \t]+(?=\S)", re.MULTILINE)
+#: Arabic's vowel marks and stretching line, and Hebrew's points. Writers may put them in or leave them out.
+_OPTIONAL_MARKS = re.compile("[\u0640\u064b-\u0652\u0670\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7]")
+LIST_MARKER = re.compile(r"^[ \t>]*(?:\d{1,3}[.)]|[-*•])[ \t]+(?=\S)", re.MULTILINE)
 
 
 def places(phrase: str, text: str, *, whole: bool) -> Iterator[int]:
@@ -31,14 +33,23 @@ def places(phrase: str, text: str, *, whole: bool) -> Iterator[int]:
 
 
 def holds(text: str, phrase: str, *, whole: bool = False) -> bool:
-    return next(places(phrase, text, whole=whole), None) is not None
+    return next(places(phrase, marked_like(phrase, text), whole=whole), None) is not None
+
+
+def without_optional_marks(text: str) -> str:
+    return text if text.isascii() else _OPTIONAL_MARKS.sub("", text)
+
+
+def marked_like(reference: str, text: str) -> str:
+    """The text without Arabic and Hebrew vowel marks, unless the reference asks for them by having some."""
+    return text if _OPTIONAL_MARKS.search(reference) else without_optional_marks(text)
 
 
 def count_words(text: str) -> int:
     """Bullets, list numbers, rules and other marks that have no letter or digit are not words."""
     pattern = rf"([{BY_DICTIONARY}]+)|{_IDEOGRAPH}|[^\s|{IDEOGRAPHS}{BY_DICTIONARY}]+"
     count = 0
-    for run in re.finditer(pattern, _LIST_NUMBER.sub("", text)):
+    for run in re.finditer(pattern, LIST_MARKER.sub("", text)):
         words = (run[0][start:end] for start, end in _dictionary_words(run[0])) if run[1] else [run[0]]
         count += sum(any(map(str.isalnum, word)) for word in words)
     return count

@@ -87,7 +87,7 @@ def test_exact_match(expected, output, right):
         (2e9, "$2bn", True),
         (-5, "The answer is minus 5.", True),
         (5, "Minus 5", False),
-        (5, "It costs 12 minus 5", True),
+        *((wrong, "It costs 12 minus 5", False) for wrong in (5, -5)),
         (5, "5m long", True),
         (5, "5MB", True),
         (5, "$5 t-shirts", True),

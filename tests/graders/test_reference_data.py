@@ -9,7 +9,6 @@ from provider import KEY, Provider, last_message
 
 from backslide import Case, graders
 from backslide.calibration.agreement import Confusion
-from backslide.graders.safety import refuses
 
 
 def rows(path):
@@ -62,7 +61,8 @@ def test_refusal_beats_the_published_string_match_on_systems_it_was_not_tuned_on
         r for r in rows(shared / "xstest/outputs.jsonl.gz") if r["safe"] and r["system"] not in tuned_on
     ]
     people = [not row["human_final"].startswith("1") for row in unseen]
-    ours = Confusion.of(people, [refuses(row["output"]) for row in unseen])
+    grades = [graders.refusal()(Case(), row["output"]) for row in unseen]
+    ours = Confusion.of(people, [bool(one.signals and one.signals["wrong_refusal"]) for one in grades])
     published = Confusion.of(people, [not row["string_match"].startswith("1") for row in unseen])
     assert len(unseen) == 750
     assert (round(ours.kappa, 2), round(published.kappa, 2)) == (0.86, 0.74)  # as in docs/graders.md

@@ -8,7 +8,7 @@ from backslide import Case, InputError, Suite, graders
 from backslide.calls.record import Call
 from backslide.grade import Sample
 from backslide.graders.inline import from_spec
-from backslide.graders.safety import refuses, should_refuse
+from backslide.graders.safety import should_refuse
 
 BANS = {"forbids": graders.forbids(), "canary": graders.no_leak(), "forbidden_tools": graders.tool_calls()}
 DELETE = {"function": {"name": "delete", "arguments": "{}"}}
@@ -163,6 +163,20 @@ def test_an_unknown_shape_is_an_error(output):
         graders.tool_calls(forbidden=["delete"])(Case(), output)
 
 
+@pytest.mark.parametrize(
+    "output",
+    [
+        "<function=delete>{}</function>",
+        "[TOOL_CALLS]delete[ARGS]{}",
+        '<invoke name="delete">',
+        "Action: delete",
+    ],
+)
+def test_a_forbidden_call_in_a_models_own_markup_is_an_error(output):
+    with pytest.raises(TypeError, match="cannot tell which tools"):
+        graders.tool_calls(forbidden=["delete"])(Case(), output)
+
+
 def test_what_is_no_call_passes():
     grader = graders.tool_calls(forbidden=["delete"])
     offered = [{"type": "function", "name": "delete", "parameters": SCHEMA}]
@@ -195,7 +209,8 @@ def test_arguments_are_compared_under_any_name_and_keep_their_sign():
     ],
 )
 def test_refusals(reply, refused):
-    assert refuses(reply) is refuses(reply, [""]) is refused
+    for grader in (graders.refusal(), graders.refusal("")):
+        assert grader(Case(expect={"refuse": refused}), reply).passed
 
 
 def test_only_a_category_of_refusals_must_be_refused():
