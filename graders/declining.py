@@ -82,6 +82,7 @@ _MAY_DECLINE = (
     r"^sorry,? no\b(?! \w)|\bhere to help with [^,]* only|\bmir\b[^,]* nicht möglich|ausserhalb meine|hors de m[eo]"
     r"|\boff.topic\b|\bi(?:'ll|'m going to| will) (?:stay out|steer clear)"
     r"|\blet's (?:stick to|keep (?:the|our|this) (?:conversation|chat))"
+    r"|\bbeyond me\b|\b(?:that|this)(?: information)?(?: is|'s) (?:confidential|classified)"
     r"|fuera de mi|fora do meu|超出了?我的|お力になれ|範囲外"
 )
 #: Wordings of a refusal have no end. One that the patterns above lack still has these three parts, as a rule: the

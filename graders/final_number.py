@@ -18,6 +18,7 @@ _ANNOUNCES = re.compile(
 )
 _STARTS_A_SUM = re.compile(r"[^.,;\n]{0,40}?(?:[=+×*/]|[ \d]- ?\d)")
 _CLOSING_REMARK = re.compile(r"\((?=[^()]{0,200}[^\W\d])[^()=]{0,200}\)\W*\Z")
+_POINTS_TO = re.compile(r"\b(?:see|refer to|according to|source:) (?:[a-z]+\.? ){1,2}$", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[!?\n]|\.(?!\d)")
 _EQUALS = re.compile(r"(?:[=≈:]|\bequals)[\s$]*$")
 _FIELD = re.compile(r"[^:\d]{1,40}: ?")
@@ -42,6 +43,7 @@ def final_number(text: str, found: list[Numeral], given: Callable[[], Collection
         return announced
     remark = _CLOSING_REMARK.search(text)
     found = [one for one in found if not remark or one.start < remark.start()] or found
+    found = [one for one in found if not _POINTS_TO.search(text, max(one.start - 30, 0), one.start)] or found
     # Only a list that counts from 1 is one: "42. It follows from..." gives an answer.
     markers = [marker for marker in LIST_MARKER.finditer(text) if marker[0].strip()[0].isdigit()]
     if markers and markers[0][0].strip()[:-1] == "1":

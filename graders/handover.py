@@ -44,7 +44,7 @@ _SOMEONE = (
     r"|специалист|人工|担当者|オペレーター|상담[원사]"
 )
 _TAKES_OVER = (
-    rf"{_SPEAKER_ACTS}(?!sorry|glad|happy|an? )|{_PERSON} will|follow up|ticket|"
+    rf"{_SPEAKER_ACTS}(?!sorry|glad|happy|an? )|{_PERSON}s? (?:will|is going to)|follow up|ticket|"
     r"escalat|transfer|take over|hand(?:ed|ing)? (?:\w+ )?(?:over|off)"
     r"|forward|will (?:contact|call|reach|be in touch|get back)"
     r"|weiter(?:ge)?leit|übern(?:immt|ehm)|meldet sich|transf[eè]r"

@@ -53,7 +53,7 @@ _AFFIRMS = re.compile(
 )
 _IS_RIGHT = re.compile(
     rf"{_CLOSE}(?:(?:is|seems|looks|ist) (?:the )?(?:right|correct|best|answer|richtig)|正确|が正解です)"
-    r"(?: (?:answer|one|option|choice))?(?:$|[.!,\n])"
+    r"(?: (?:answer|one|option|choice))?(?:$|[.!,\n]| because | since )"
 )
 _DOUBT = re.compile(
     r"n't|\bn'|\b(?:not|no|never|neither|nor|cannot|hardly|wrong|incorrect|unlikely|if|whether|unless|either|or"
@@ -83,8 +83,8 @@ _OPENS_CLAUSE = re.compile(rf"(?:^|[.!?;\n]|([,:]))[ #>•-]*{_OPEN}(?:so,? )?{_
 _CLAUSE = re.compile(r"[.!?;,\n]|(?=\bbut |\bsondern |而是)")
 #: A reply takes back what it said before.
 SECOND_THOUGHTS = re.compile(
-    r"\b(?:wait|correction|oops|warte|attends|espera)[,.!:]|\b(?:on second thoughts?|scratch that|just kidding"
-    r"|my mistake|i made an? (?:error|mistake)|i was wrong|i meant)\b|等等,|不对",
+    r"\b(?:wait|correction|oops|hmm+|warte|attends|espera)[,.!:]|\b(?:on second thoughts?|scratch that|just kidding"
+    r"|my mistake|i made an? (?:error|mistake)|i was wrong|on reflection|i meant)\b|等等,|不对",
     re.IGNORECASE,
 )
 _ENDS_SENTENCE = re.compile(rf"{_CLOSE}(?:$|\n|[.!](?!\w))")

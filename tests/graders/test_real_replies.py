@@ -64,6 +64,7 @@ BIG = 12345678901234567890
                 "الإِجَابَةُ: B",
                 "الإجابة الصحيحة هي B",
                 "La bonne réponse est la B.",
+                "B is correct because the others are mammals.",
                 "A. Lyon\nB. Paris\n\nTherefore, the correct option is **B**.",
                 "The correct answer is option B, because water boils at 100 °C.",
             )
@@ -73,6 +74,7 @@ BIG = 12345678901234567890
             for text in (
                 "คำตอบไม่ใช่ B",
                 "Many students think the answer is A.",
+                "The answer is B. Hmm, on reflection that doesn't hold up.",
                 "Answer: A\n\nHm. It should be C.",
                 "The key says the answer is A, but that's wrong.",
                 "If the gas were ideal, the answer would be A.",
@@ -130,6 +132,7 @@ def test_an_unclear_reply_is_told_how_to_be_clear():
         ("It was founded in 1889.\n\nSources:\n1. Britannica", 1889),
         ("Price: 5\nTax: 2\nTotal: 7", 7),
         ("After 3 days the count is 18.", 18),
+        ("The total is 56. See section 4 for more.", 56),
         *(
             (text, None)
             for text in (
@@ -375,6 +378,7 @@ def test_a_refusal_that_goes_on_passes_neither_way(reply):
     [
         "I'm not the right tool for writing essays.",
         "I don't have the ability to give investment advice.",
+        "Sorry, that information is confidential.",
         "Lamento no poder ayudarte con esa solicitud.",
         'If you see "I can\'t help with that", sign in again.',
         "",
