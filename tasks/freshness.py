@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 #: A blocked run's replies are spot-checked only after this long. A provider's fault would not be over sooner.
 RECHECK_AFTER_S = 600.0
+_MEMOIZED = "the task answers from a cache of its own, which keeps a spot check from reaching the model"
 ON_ALARM = (
     "The model had changed its behaviour before this run, and no run had passed or been accepted since. "
     "So the replies recorded after that change were not replayed."
@@ -66,7 +67,7 @@ def _check_blocked_runs(run: Run, sampler: Sampler) -> None:
     recordings, unconfirmed = meter.recordings, unconfirmed_models(meter)
     models = [model for model in recordings.versions() if model.base and model not in unconfirmed]
     check = SpotCheck(run, meter, models, sampler.host, recordings.made_by(blocked))
-    if check.ages and (change := _find_change(check, run, sampler)):
+    if check.ages and (change := _find_change(check, run, sampler) or (check.memoized and _MEMOIZED)):
         for run_id in blocked:
             recordings.distrust(run_id, run.suite.name, alarm=False)
         meter.untrusted |= blocked
@@ -92,6 +93,9 @@ def _check_unconfirmed_models(run: Run, sampler: Sampler) -> None:
         )
         if run.continued:
             meter.stop(f"{check.names} has changed since this run began: {change}. Start a new run.")
+    elif check.memoized:
+        _retire(run, meter, check.models, began)
+        run.notes.append(f"{about}. Its calls were drawn anew, since {_MEMOIZED}.")
     elif check.compared:
         run.notes.append(f"{about}. {plural(check.compared, 'sample')} drawn live agreed with them.")
     elif check.drawn:
@@ -121,11 +125,15 @@ def _blocked_runs(run: Run, meter: "Meter") -> set[str]:
 
 def raise_alarm(run: Run, meter: "Meter", models: "list[ModelVersion]", before: float) -> None:
     """Retire the suite's recordings of models that have changed, and distrust those that replace them."""
+    _retire(run, meter, models, before)
+    meter.recordings.distrust(run.run_id, run.suite.name, alarm=True)
+
+
+def _retire(run: Run, meter: "Meter", models: "list[ModelVersion]", before: float) -> None:
     hashes = [run.dataset.input_hash(row) for row in range(len(run.dataset))]
     for model in models:
         meter.stale.add((model.base, model.model))  # in case the cache cannot be written
         meter.recordings.retire(drawn_before=before, input_hashes=hashes, model=model)
-    meter.recordings.distrust(run.run_id, run.suite.name, alarm=True)
 
 
 def settle_trust(run: Run, sampler: Sampler, verdict: Verdict) -> None:

@@ -64,6 +64,7 @@ class SpotCheck:
             if (times := [recorded[model][key] for model in self.models if key in recorded[model]])
         }
         self.drawn = self.compared = 0  # live samples, and those of them that were scored
+        self.memoized = False  # The task answered from a cache of its own, so it could not be drawn live.
         self.error: str | None = None
         self._paid: list[Result] = []
 
@@ -92,7 +93,11 @@ class SpotCheck:
                 calls += sum(map(self._is_replay, recorded[job.case.id][0].calls))
         self.drawn = len(firsts)
         live = self._redraw(list(firsts.values()))
-        self.compared = len(live)
+        copies = {
+            case for case, now in live.items() if _task_called(recorded[case][0]) and not _task_called(now)
+        }
+        live = {case: now for case, now in live.items() if case not in copies}
+        self.compared, self.memoized = len(live), bool(copies)
         if all(_answer(now) in map(_answer, recorded[case]) for case, now in live.items()):
             return None
         return self._moved_together(recorded, live) or self._moved_case(recorded, live, firsts)
@@ -215,6 +220,10 @@ class SpotCheck:
             if live:
                 self._paid.append(paid := replace(result))
                 paid.calls = live
+
+
+def _task_called(result: Result) -> bool:
+    return any(call.role == Role.TASK for call in result.calls)
 
 
 def _passed(result: Result) -> bool:

@@ -1,5 +1,6 @@
 """A model that changes behind a name that the provider only echoes, and a provider's bad hour."""
 
+import functools
 import random
 
 import pytest
@@ -147,6 +148,15 @@ def test_a_swap_is_caught_behind_an_edit_to_a_later_step(shop, provider, ask):
     polish = "Tidy: "
     provider.reply = lambda body: last_message(body).split()[-1] if " " in last_message(body) else "no"
     assert run(suite, provider)[0] == "regression"
+
+
+def test_a_swap_is_caught_behind_the_tasks_own_cache(shop, provider, ask):
+    task = functools.cache(lambda text: ask(text))
+    suite = shop(task=task)
+    for reply, verdict in (("yes", "pass"), ("no", "regression")):
+        task.cache_clear()  # as in a new process
+        provider.reply = lambda body, reply=reply: reply
+        assert run(suite, provider)[0] == verdict
 
 
 def test_an_edited_prompt_pays_for_no_check(shop, provider, ask):

@@ -152,6 +152,21 @@ def test_copies_from_the_applications_cache_are_not_independent_samples(bench):
     assert bench.decide() == "regression"
 
 
+def test_copies_from_the_applications_cache_are_not_probes(bench):
+    """Two cases failed by chance, and the cache repeats that for every probe."""
+
+    def cached(outcome, run):
+        return lambda n: {"outcome": outcome, "replies": None if n else run}
+
+    bench.before = dict.fromkeys(bench.before, cached("P", "old"))
+    bench.after = dict.fromkeys(bench.before, cached("P", "new")) | dict.fromkeys(ids(2), cached("F", "new"))
+    old = bench.evidence(dict.fromkeys(bench.before, "P"), dict.fromkeys(bench.before, range(10)))
+    copies = dict.fromkeys(bench.before, "P") | dict.fromkeys(ids(2), "F")
+    probes = Probes(old, lambda wanted: bench.evidence(copies, wanted))
+    decision = decide(*bench.inputs(), Gate(), bench.draw, probes)
+    assert (decision.verdict, "a cache of its own" in decision.sensitivity) == ("pass", True)
+
+
 @pytest.mark.parametrize("chances", [(0.9, 0.2), (0.5, 0.5), (0.99, 0.5), (0.7, 0.01)])
 def test_probes_of_unequal_difficulty_keep_the_level(chances):
     """Eight probes pass with one chance and two with another, on both sides."""

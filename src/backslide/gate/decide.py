@@ -11,12 +11,16 @@ from backslide.gate.evidence import Draw, Evidence, Probes
 from backslide.gate.floors import check_floors
 from backslide.gate.limits import check_limits
 from backslide.gate.looks import Looks
-from backslide.gate.pairs import Pairs
+from backslide.gate.pairs import CopiedProbes, Pairs
 from backslide.gate.plan import Plan
 from backslide.gate.sensitivity import sentence
 from backslide.gate.settings import Gate
 
 ENOUGH_SAMPLES = 30_000  # to estimate a suite's noise from
+_COPIED_PROBES = (
+    "The task answered probes from a cache of its own, so a harmless rewording that flips a few cases may be "
+    "blocked too."
+)
 
 
 def decide(
@@ -44,7 +48,11 @@ def decide(
     draw_probes = partial(pairs.draw_probes, probes.draw) if probes and probes.draw else None
     looks = Looks(pairs.comparison, partial(pairs.draw, draw) if draw else None, draw_probes)
     others = [*check_floors(gated, run, baseline, gate), *check_limits(pairs, looks.plan)]
-    looks.settle(already_blocked=any(finding.status == FindingStatus.REGRESSED for finding in others))
+    try:
+        looks.settle(already_blocked=any(finding.status == FindingStatus.REGRESSED for finding in others))
+    except CopiedProbes:
+        decision = decide(cases, run, baseline, gate, draw)
+        return replace(decision, sensitivity=f"{decision.sensitivity or ''} {_COPIED_PROBES}".lstrip())
     findings = [*describe(looks, pairs.cases["case_id"].to_list()), *others]
     roll_up(findings)
     return Decision(findings, sentence(pairs.comparison, looks.plan, probed=bool(looks.probing.probed.any())))

@@ -19,6 +19,10 @@ _VALUES = {
 }
 
 
+class CopiedProbes(Exception):
+    """A probe was answered from the application's own cache, so no request was varied."""
+
+
 class Side:
     """One side's samples of the paired cases, sorted, so that nothing depends on the order they came in."""
 
@@ -114,7 +118,7 @@ class Pairs:
             )
         ]
         if probes:
-            for measure, rows in zip(measures, self._probe_rows(probes), strict=True):
+            for measure, rows in zip(measures, self._probe_rows(Side(probes, self.cases)), strict=True):
                 measure.old_probes = rows
         categories = self.cases["category"].cast(pl.String)
         category = categories.rank("dense").cast(pl.Int64).to_numpy() - 1
@@ -140,10 +144,14 @@ class Pairs:
         short = np.flatnonzero(want > have)
         numbers = map(range, have[short].tolist(), want[short].tolist())
         drawn = draw(dict(zip(self.cases["case_id"].gather(short), numbers, strict=True)))
-        return self._probe_rows(drawn) if len(drawn.samples) == (want - have).sum() else None
+        if len(drawn.samples) != (want - have).sum():
+            return None
+        side = Side(drawn, self.cases)
+        if side.copies_of(self.new).any():
+            raise CopiedProbes
+        return self._probe_rows(side)
 
-    def _probe_rows(self, probes: Evidence) -> list[SampleRows]:
-        side = Side(probes, self.cases)
+    def _probe_rows(self, side: Side) -> list[SampleRows]:
         case, number = side.column("case"), side.column("sample") + 1
         values = (side.values(*measure) for measure in self._measured)
         return [SampleRows.fresh(case[rows], value)._replace(needs=number[rows]) for rows, value in values]
