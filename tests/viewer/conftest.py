@@ -98,7 +98,7 @@ def made_shop(tmp_path_factory):
 @pytest.fixture
 def shop(made_shop, monkeypatch):
     """Each test finds the project as it was made. The stored runs name its folder, so it stays in one place."""
-    shutil.rmtree(made_shop.folder)
+    shutil.rmtree(made_shop.folder, ignore_errors=True)
     shutil.copytree(made_shop.folder.with_name("kept"), made_shop.folder)
     monkeypatch.chdir(made_shop.folder)
     return made_shop

@@ -1,5 +1,8 @@
 import json
+import shutil
 from pathlib import Path
+
+import pytest
 
 BASELINE, CASES = Path("shop.baseline.jsonl"), Path("cases.yaml")
 
@@ -48,3 +51,21 @@ def test_a_suite_that_exits_does_not_stop_the_viewer(viewer, shop):
     Path("suite.py").write_text("import os\nos._exit(0)\n")
     assert "ended its process" in viewer.post("api/accept", run=shop.after).json()["error"]
     assert viewer.get("").status_code == 200
+
+
+@pytest.mark.parametrize("carry", [shutil.copytree, shutil.move])
+def test_an_action_writes_to_the_project_that_the_viewer_was_started_in(
+    shop, start_viewer, carry, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(carry(shop.folder, tmp_path / "elsewhere"))
+    viewer = start_viewer()
+    assert "backslide accept suite.py" in viewer.get("run", id=shop.after).text
+    shown = viewer.post("api/accept", run=shop.after).json()
+    assert viewer.post("api/accept", run=shop.after, version=shown["version"]).json()["file"] == BASELINE.name
+    assert outcomes("refund-0") == "FFF"
+
+
+def test_another_projects_store_keeps_its_own_suite(shop, tmp_path, monkeypatch, cli):
+    (tmp_path / "suite.py").touch()
+    monkeypatch.chdir(tmp_path)
+    assert "shop/suite.py" in cli("show", shop.after, "--store", str(shop.folder / ".backslide")).out

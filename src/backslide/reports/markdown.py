@@ -7,13 +7,13 @@ only with `include_text`. Every other text that a user or a model wrote passes t
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from backslide.baseline.changes import ChangeKind
 from backslide.gate.decision import FindingStatus
 from backslide.reports import wording
 from backslide.reports.baseline_text import FlipExample, find_baseline_text, flip_examples
 from backslide.reports.category_table import category_table
+from backslide.reports.location import suite_file_here
 from backslide.reports.next_steps import NOTHING_TO_DO, next_steps
 from backslide.reports.reader import RunReader
 from backslide.reports.transcripts import where_it_went_wrong
@@ -47,10 +47,10 @@ def render(report: RunReader, *, include_text: bool = False, since: str | None =
     review = [change.message for change in summary.changes if change.kind == ChangeKind.GATE]
     if removed := summary.unpaired_ids("removed"):
         review.append(f"{plural(len(removed), 'case')} removed: {one_line(', '.join(removed[:50]))}")
-    if since and summary.run.suite_file:
+    if since and (file := suite_file_here(summary.run)):
         from backslide.reports.baseline_edits import baseline_edits
 
-        review += baseline_edits(Path(summary.run.suite_file).parent, since)
+        review += baseline_edits(file.parent, since)
     outputs, notes = [], []
     if include_text:
         baseline = find_baseline_text(report)

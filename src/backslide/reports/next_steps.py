@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backslide.gate.decision import FindingKind, FindingStatus
+from backslide.reports.location import suite_file_here
 from backslide.states import RunStatus, Verdict
 from backslide.store.files import Store, store_root
 from backslide.summary import Summary
@@ -36,7 +37,8 @@ def next_steps(summary: Summary, store: str = "") -> list[NextStep]:
 class _Advice:
     def __init__(self, summary: Summary, store: str) -> None:
         self.summary, self.run, self.store = summary, summary.run, store
-        self.suite = shlex.quote(os.path.relpath(self.run.suite_file)) if self.run.suite_file else "SUITE.py"
+        file = suite_file_here(self.run)
+        self.suite = shlex.quote(os.path.relpath(file)) if file else "SUITE.py"
         self.undecided = {finding.kind for finding in summary.findings_with(FindingStatus.UNDECIDED)}
 
     def steps(self) -> Iterator[NextStep]:

@@ -1,12 +1,11 @@
 """What belongs to one sample: its notes, its whole prompts and its pictures."""
 
-from pathlib import Path
-
 import orjson
 from starlette.responses import FileResponse
 
 from backslide.errors import InputError
 from backslide.provenance.git import project_root
+from backslide.reports.location import suite_file_here
 from backslide.store import notes
 from backslide.store.runs import StoredRun
 from backslide.store.views import Views
@@ -54,8 +53,9 @@ def picture(ask: Ask) -> FileResponse:
     """An image file of the project's that the case or one of its outputs names."""
     run, views, case_id = _visible_case(ask)
     name = ask.text("name")
-    if run.suite_file and "\0" not in name and views.column(_NAMED, case_id, name, to_json(name).decode()):
-        home = Path(run.suite_file).parent
+    file = suite_file_here(run)
+    if file and "\0" not in name and views.column(_NAMED, case_id, name, to_json(name).decode()):
+        home = file.parent
         path = (home / name).resolve()
         kind = _PICTURES.get(path.suffix.lower())
         if kind and path.is_relative_to(project_root(home).resolve()) and path.is_file():

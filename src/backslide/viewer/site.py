@@ -17,6 +17,7 @@ from backslide.errors import InputError
 from backslide.reports import explorer, transcripts
 from backslide.reports.baseline_text import BaselineText, find_baseline_text
 from backslide.reports.html import report_page
+from backslide.reports.location import suite_file_here
 from backslide.reports.reader import RunReader
 from backslide.reports.templating import Page
 from backslide.states import RunStatus
@@ -115,16 +116,14 @@ class Site:
         It runs in a new process, as a command would: the application's code may need the main thread, change
         folder or exit. So `action` is a module's function, and its arguments and answer can be pickled.
         """
-        if not run.suite_file:
+        if not (file := suite_file_here(run)):
             raise InputError(f'The suite "{run.suite}" was not made in a file, so the viewer cannot load it.')
-        target = f"{run.suite_file}:{run.suite}"
+        target = f"{file}:{run.suite}"
         with self._acting, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             try:
                 return process.submit(_act, target, self.store.name, action, *arguments).result()
             except BrokenProcessPool:
-                raise InputError(
-                    f"The code of {run.suite_file} ended its process. The terminal may say why."
-                ) from None
+                raise InputError(f"The code of {file} ended its process. The terminal may say why.") from None
 
     def _opened(self, run_id: str, comparison_id: str | None, hidden: frozenset[str], _: object) -> OpenRun:
         """The last argument is whatever else should make the cache read the run again."""
