@@ -277,3 +277,31 @@ def test_firm_cases_are_told_from_fragile_ones_and_probes_are_not_shown_as_sampl
     assert re.search(rf"shop .* -{float(drop):.1f} +{p} +regressed", text)
     assert cli("show", "--json").json["probe_samples"] > 0
     assert {sample["phase"] for sample in cli("show", "--case", "c1", "--json").json["samples"]} == {"first"}
+
+
+def test_a_report_gives_blames_notes_and_keeps_its_errors_out_of_the_comment(cli, project):
+    suite = """
+        import os, rule
+        from backslide import Case, Gate, Suite
+        def task(n):
+            if os.environ.get("LOCKED"):
+                raise ConnectionRefusedError("private-host")
+            return rule.GOOD
+        cases = [Case(f"c{n}", "shop", {"n": n}) for n in range(4)]
+        suite = Suite("s", cases, task, [lambda output: output], infrastructure=[ConnectionRefusedError])
+    """
+    folder = project(suite__py=suite, rule__py="GOOD = True")
+    cli("run", "suite.py", "--direct")
+    cli("accept", "suite.py")
+    project(rule__py="GOOD = False")
+    assert cli("run", "suite.py", "--direct").code == 1
+    project(rule__py="GOOD = False  # again")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOCKED", "1")
+        assert "private-host" in cli("blame", "suite.py", "--direct").out
+    assert "Edited again since" in cli("show").out
+    for options in ([], ["--include-text"]):
+        cli("report", "--markdown", "c.md", *options)
+        comment = (folder / "c.md").read_text()
+        assert "cannot be tested" in comment and "Edited again since" in comment
+        assert ("private" in comment) == bool(options)

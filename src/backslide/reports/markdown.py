@@ -75,7 +75,7 @@ def _blocks(summary: Summary, extras: _Extras, include_text: bool, most: int) ->
     if review := extras.review:
         lines = ["[!WARNING]", "**This change alters what the gate checks.**", *_list(review, 10).split("\n")]
         yield "\n".join(f"> {line}" for line in lines)
-    yield from _section("The cause", wording.blamed(summary), 2)
+    yield from _section("The cause", wording.blamed(summary, include_text), 5)
     if include_text and (edits := wording.guilty_edits(summary)):
         yield _fenced("diff", first_lines(edits, 2 * most))
     yield from _section("Blocked", wording.blocking(summary), min(most, 6))

@@ -1,5 +1,6 @@
 """The sentences that every format shares, as plain text. Each format escapes them for itself."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -20,6 +21,7 @@ DASHBOARD = {
     "adversarial_pass_rate": "adversarial passed",
     "escalation_rate": "escalated",
 }
+_QUOTED_ERROR = re.compile(r"(cannot be tested|does not run): .*", re.DOTALL)
 _ROLES = {"task": "Task", "judge": "Judges", "user": "Simulated user", "version_check": "Version checks"}
 
 
@@ -157,9 +159,11 @@ def worse_cases(summary: Summary) -> str:
     return f"{plural(counts.total(), 'case')} got worse" + f" ({kinds})" * bool(kinds)
 
 
-def blamed(summary: Summary) -> list[str]:
-    """Blame's answer, if there is one. It names files and lines, and quotes none."""
-    return list(filter(None, [summary.blame.message, summary.blame.rest])) if summary.blame else []
+def blamed(summary: Summary, include_text: bool = True) -> list[str]:
+    """Blame's answer and its notes, if there is one. It quotes no edit, but may quote the application's error."""
+    blame = summary.blame
+    lines = list(filter(None, [blame.message, blame.rest, *blame.notes])) if blame else []
+    return lines if include_text else [_QUOTED_ERROR.sub(r"\1. See the HTML report.", line) for line in lines]
 
 
 def guilty_edits(summary: Summary) -> list[str]:
