@@ -305,3 +305,31 @@ def test_a_report_gives_blames_notes_and_keeps_its_errors_out_of_the_comment(cli
         comment = (folder / "c.md").read_text()
         assert "cannot be tested" in comment and "Edited again since" in comment
         assert ("private" in comment) == bool(options)
+
+
+def test_a_run_that_scored_nothing_says_so_once_and_why(cli, project, monkeypatch):
+    suite = """
+        import httpx, os
+        from backslide import Suite, graders
+        def task(question):
+            body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": question}]}
+            reply = httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body)
+            return reply.raise_for_status().json()["choices"][0]["message"]["content"]
+        suite = Suite("s", "cases.csv", task, [graders.exact_match()], samples=1)
+    """
+    folder = project(suite__py=suite, cases__csv="category,question,answer\na,One?,yes\nb,Two?,yes\n")
+
+    def not_settled(*options):
+        assert cli("run", "suite.py", "--direct", "--markdown", "c.md", *options).code == 3
+        return (folder / "c.md").read_text().partition("Not settled\n\n")[2].partition("\n\n")[0].splitlines()
+
+    with Provider(lambda body: "yes") as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        first, why = not_settled()
+        assert first == "- No sample was scored." and "expected" in why
+        project(cases__csv="category,question,expected\na,One?,yes\nb,Two?,yes\n")
+        cli("run", "suite.py", "--direct")
+        cli("accept", "suite.py", "--no-probes")
+        first, why = not_settled("--offline", "--store", "empty")
+        assert "offline" in why and "fork" in why

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from backslide.baseline.changes import Change
+from backslide.calls.scope import OFFLINE
 from backslide.gate.decision import Finding, FindingKind, FindingStatus
-from backslide.states import Verdict
+from backslide.states import Outcome, Verdict
 from backslide.store.blame import EditKind
 from backslide.summary import CheckFigures, Figures, PassRate, Summary
 from backslide.text.diff import excerpts
@@ -21,6 +22,7 @@ DASHBOARD = {
     "adversarial_pass_rate": "adversarial passed",
     "escalation_rate": "escalated",
 }
+_NEED_SCORES = (FindingKind.COVERAGE, FindingKind.OVERALL, FindingKind.CATEGORY, FindingKind.CHECK)
 _QUOTED_ERROR = re.compile(r"(cannot be tested|does not run): .*", re.DOTALL)
 _ROLES = {"task": "Task", "judge": "Judges", "user": "Simulated user", "version_check": "Version checks"}
 
@@ -57,7 +59,32 @@ def scope(summary: Summary) -> str:
 
 
 def findings(summary: Summary, status: FindingStatus) -> list[str]:
-    return messages(summary.findings_with(status))
+    found = summary.findings_with(status)
+    kinds = {finding.kind for finding in found}
+    if FindingKind.COVERAGE not in kinds or FindingKind.UNFINISHED in kinds:
+        return messages(found)
+    # Unscored samples come first, since they are why a drop cannot be ruled out.
+    if summary.total.pass_rate is None:
+        found = [finding for finding in found if finding.kind not in _NEED_SCORES]
+        return ["No sample was scored.", *_remedies(summary), *messages(found)]
+    return [*_remedies(summary), *messages(sorted(found, key=lambda one: one.kind != FindingKind.COVERAGE))]
+
+
+def _remedies(summary: Summary) -> list[str]:
+    """What to do about samples that a retry would not score. It quotes no error, so a comment can have it."""
+    lines = []
+    if unrecorded := sum(error.samples for error in summary.errors if OFFLINE in error.message):
+        lines.append(
+            f"The run was offline, and had no recording for {plural(unrecorded, 'sample')}. Run it with the "
+            "provider's key. For a fork's pull request, push the change to a branch of this repository."
+        )
+    if ungraded := next((error for error in summary.errors if error.outcome == Outcome.UNGRADED), None):
+        lines.append(
+            f"No check applied to {plural(ungraded.samples, 'sample')}, as in {ungraded.case_id}. A grader skips "
+            'a case that lacks what it reads, such as the column "expected". '
+            "`backslide cases list` shows how the columns were read."
+        )
+    return lines
 
 
 def messages(found: Iterable[Finding]) -> list[str]:
