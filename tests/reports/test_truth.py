@@ -333,3 +333,12 @@ def test_a_run_that_scored_nothing_says_so_once_and_why(cli, project, monkeypatc
         cli("accept", "suite.py", "--no-probes")
         first, why = not_settled("--offline", "--store", "empty")
         assert "offline" in why and "fork" in why
+
+
+def test_the_comments_commands_work_on_a_machine_that_lacks_the_run(run, cli):
+    run("good,good,good,good")
+    cli("accept", "suite.py", "--samples", 3)
+    run("bad,bad,bad,good")
+    steps = [step for step in commands(run.comment()) if step[0] not in ("view", "blame")]
+    shutil.rmtree(run.folder / ".backslide")
+    assert [(step[0], cli(*step).code) for step in steps[:3]] == [("run", 1), ("show", 0), ("accept", 0)]

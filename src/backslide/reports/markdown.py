@@ -14,7 +14,7 @@ from backslide.reports import wording
 from backslide.reports.baseline_text import FlipExample, find_baseline_text, flip_examples
 from backslide.reports.category_table import category_table
 from backslide.reports.location import suite_file_here
-from backslide.reports.next_steps import NOTHING_TO_DO, next_steps
+from backslide.reports.next_steps import NOTHING_TO_DO, steps_elsewhere
 from backslide.reports.reader import RunReader
 from backslide.reports.transcripts import where_it_went_wrong
 from backslide.states import Verdict
@@ -128,7 +128,7 @@ def _categories(summary: Summary, most: int) -> Iterator[str]:
 
 
 def _next(summary: Summary) -> list[str]:
-    lines = [f"{step.command}  # {step.purpose}" for step in next_steps(summary)]
+    lines = [f"{step.command}  # {step.purpose}" for step in steps_elsewhere(summary)]
     return ["### Next", _fenced("sh", lines) if lines else NOTHING_TO_DO]
 
 

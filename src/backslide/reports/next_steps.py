@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backslide.gate.decision import FindingKind, FindingStatus
@@ -32,6 +32,21 @@ def store_option(store: Store) -> str:
 def next_steps(summary: Summary, store: str = "") -> list[NextStep]:
     """The most useful step first. Only a run that passed can have none. `store` is from `store_option`."""
     return list(_Advice(summary, store).steps())
+
+
+def steps_elsewhere(summary: Summary) -> list[NextStep]:
+    """The same for the reader of a comment, whose store lacks this run. So the first step makes it again."""
+    advice = _Advice(summary, "")
+    steps = list(advice.steps())
+    if not steps or summary.run.variant:
+        return steps
+    holdout = " --holdout" * summary.run.with_holdout
+    again = NextStep(f"backslide run {advice.suite} --direct{holdout}", "run it on your own machine")
+    return [again] + [
+        replace(step, command=step.command.replace(f" {summary.run.run_id}", ""))
+        for step in steps
+        if not step.command.startswith("backslide run ")
+    ]
 
 
 class _Advice:
