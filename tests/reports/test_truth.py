@@ -4,6 +4,8 @@ import itertools
 import re
 import shlex
 import shutil
+from dataclasses import replace
+from unittest.mock import create_autospec
 
 import httpx
 import pytest
@@ -15,6 +17,7 @@ from backslide.reports.category_table import category_table
 from backslide.reports.next_steps import next_steps
 from backslide.store.blame import Blame, BlameOutcome, Culprit, EditKind, write_blame
 from backslide.store.files import Store
+from backslide.summary import Luck
 
 # The answers come from the environment, so that no change to a file or a prompt is seen.
 SUITE = """
@@ -342,3 +345,10 @@ def test_the_comments_commands_work_on_a_machine_that_lacks_the_run(run, cli):
     steps = [step for step in commands(run.comment()) if step[0] not in ("view", "blame")]
     shutil.rmtree(run.folder / ".backslide")
     assert [(step[0], cli(*step).code) for step in steps[:3]] == [("run", 1), ("show", 0), ("accept", 0)]
+
+
+def test_a_drop_that_the_baselines_probes_discount_has_a_note(story):
+    summary = story.after.summary
+    total = replace(summary.total, deciding_drop=summary.total.deciding_drop / 2)
+    table = category_table(replace(summary, total=total, luck=create_autospec(Luck)), 10)
+    assert table.differs and "baseline's probes" in table.note

@@ -122,6 +122,8 @@ def _note(summary: Summary, rows: list[TableRow]) -> str | None:
     drawn = {"second look": summary.second_look_samples, "probes": summary.probe_samples}
     if any(drawn.values()) and any(row.figures.deciding_drop is not None for row in rows):
         parts.append(f"count the {' and the '.join(filter(drawn.get, drawn))}, where the gate drew more")
+    elif summary.luck and not parts and any(row.differs and row.own_figures for row in rows):
+        parts.append("allow for how often each case flips under the baseline's probes")
     if not all(row.own_figures for row in rows):
         parts.append("are those of the check or score that a row names")
     if not parts:
