@@ -17,6 +17,9 @@ concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
   cancel-in-progress: true
 
-[% with minutes = 30, inputs = {"args": "--smoke --samples 1"} %]
+[% with minutes = 30, inputs = {
+  "args": "--smoke --samples 1",
+  "blame": "false  # true names the edited line of a blocked run, for more calls. Set fetch-depth to 0 with it.",
+} %]
 [% include "job.yml" %]
 [% endwith %]

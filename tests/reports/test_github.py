@@ -303,3 +303,12 @@ def test_actionlint_accepts_the_workflows_and_the_actions_steps(cli, project, ac
     (root / ".github/workflows/steps.yml").write_text(yaml.safe_dump(workflow))
     linted = subprocess.run([actionlint], capture_output=True, text=True)
     assert (linted.returncode, linted.stdout) == (0, "")
+
+
+def test_init_points_to_the_quick_run_and_to_blame(cli, project):
+    project()
+    git("init")
+    said = cli("init", "evals").out
+    assert "backslide run evals/suite.py --direct" in said and "line from evals/prompt.txt" in said
+    workflow = yaml.safe_load(Path(".github/workflows/backslide-evals.yml").read_text())
+    assert workflow["jobs"]["evaluate"]["steps"][-1]["with"]["blame"] is False

@@ -42,5 +42,7 @@ def init(
     if starter.kept:
         say(f"Left as they were: {', '.join(map(str, starter.kept))}.")
     suite = shlex.quote(str(folder.expanduser() / "suite.py"))
-    say(f"\nNext\n  backslide run {suite}\n  backslide accept {suite}")
-    say(f"Then delete the {'update_seat' if agent else 'billing'} line from prompt.txt, and run it again.")
+    say(f"\nNext\n  backslide run {suite} --direct  # without --direct, as a Prefect flow")
+    say(f"  backslide accept {suite}")
+    line = "update_seat" if agent else "billing"
+    say(f"Then delete the {line} line from {folder / 'prompt.txt'}, and run it again.")
