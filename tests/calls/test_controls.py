@@ -1,5 +1,6 @@
 """Whose fault a failed call is: the change's, or the provider's and the infrastructure's."""
 
+import errno
 import json
 import os
 import socket
@@ -194,6 +195,23 @@ def test_a_services_status_decides(status, expected):
         ]
     assert [is_infrastructure(error) for error in errors] == [expected] * 2
     errors[1].close()
+
+
+class OperationalError(Exception):
+    """As psycopg raises it, with no cause."""
+
+
+@pytest.mark.parametrize(
+    ("error", "infrastructure"),
+    [
+        (OperationalError('connection to server at "db", port 5432 failed: Connection refused'), True),
+        (OSError(errno.EHOSTUNREACH, os.strerror(errno.EHOSTUNREACH)), True),
+        (OperationalError('column "total" does not exist'), False),
+        (ValueError("The reply is no JSON: Connection refused means that the port is closed."), False),
+    ],
+)
+def test_a_drivers_failed_connection_is_infrastructure(error, infrastructure):
+    assert is_infrastructure(error) == infrastructure
 
 
 def test_a_missing_key_is_infrastructure_and_a_bug_is_not(monkeypatch):

@@ -1,14 +1,18 @@
 """Tells a task's exception that comes from its surroundings from one that comes from its code."""
 
+import errno
 import os
 import re
 import socket
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from backslide.text.keys import names_a_secret
 
 #: Libraries' exceptions for "no connection" and "no credentials", by name so that none has to be imported.
 _CLASS_NAMES = re.compile(r"Connect(?:ion)?(?:Error|Timeout)|ClientConnector|(?:No|Default)Credentials")
+#: The system's own words for it. Drivers written in C, as for PostgreSQL and gRPC, pass on only these.
+_NOT_CONNECTED = [os.strerror(code) for code in (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)]
 #: A bad key, an unpaid bill, a throttle or a missing backend. A 500 may be the change's own doing.
 _STATUSES = frozenset({401, 402, 408, 429, 502, 503, 504, 529})
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+\b")
@@ -40,7 +44,17 @@ def _no_connection(error: BaseException) -> bool:
     if isinstance(error, BrokenPipeError):  # A program that the task started has died, perhaps of the change.
         return False
     names = (kind.__name__ for kind in type(error).__mro__)
-    return isinstance(error, socket.gaierror) or any(map(_CLASS_NAMES.search, names))
+    if isinstance(error, socket.gaierror) or any(map(_CLASS_NAMES.search, names)):
+        return True
+    # These may quote a model's reply, which can say anything.
+    if isinstance(error, ValueError | LookupError | AssertionError) or type(error) in (
+        Exception,
+        RuntimeError,
+    ):
+        return False
+    with suppress(Exception):  # from a faulty __str__
+        return any(words in str(error) for words in _NOT_CONNECTED)
+    return False
 
 
 def _unavailable(error: BaseException) -> bool:
