@@ -90,6 +90,7 @@ def customize(
         threshold=inner.threshold if threshold is None else threshold,
         quick=inner.quick and not callable(field) and not callable(when),
         validate=validate,
+        needs=() if isinstance(field, str) else inner.needs,
     )
 
 

@@ -55,4 +55,6 @@ def choice(options: Iterable[Any] | None = None, *, model: str | None = None, **
         return Grade(False, reason=f"expected {listed(wanted)}, got {got}{advice}", signals=signals)
 
     identity = ("choice", sorted(known))
-    return reader.fit(Grader(grade, "choice", identity, quick=True, validate=right_labels, version=2))
+    return reader.fit(
+        Grader(grade, "choice", identity, quick=True, validate=right_labels, version=2, needs=("output",))
+    )

@@ -102,7 +102,9 @@ def number(
         return Grade(any(close(found.value, one) for one in right), reason=reason[:200])
 
     identity = ("number", tolerance, relative, after, percent, decimal)
-    return reader.fit(Grader(grade, "number", identity, quick=True, validate=wanted, version=2))
+    return reader.fit(
+        Grader(grade, "number", identity, quick=True, validate=wanted, version=2, needs=("output",))
+    )
 
 
 def _is_number(value: Any) -> bool:

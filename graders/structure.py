@@ -89,7 +89,14 @@ def json_fields(*fields: str, exact: bool = False) -> Grader:
         return max((compare(wanted, found) for wanted in right), key=lambda one: one.score or 0)
 
     return Grader(
-        grade, "json_fields", ("json_fields", fields, exact), 1.0, quick=True, version=2, validate=objects
+        grade,
+        "json_fields",
+        ("json_fields", fields, exact),
+        1.0,
+        quick=True,
+        version=2,
+        validate=objects,
+        needs=("output", *fields),
     )
 
 

@@ -64,7 +64,13 @@ def exact_match(*, case_sensitive: bool = False) -> Grader:
 
     identity = ("exact_match", case_sensitive)
     return Grader(
-        grade, "exact_match", identity, quick=True, version=2, validate=lambda case: expected(case, "output")
+        grade,
+        "exact_match",
+        identity,
+        quick=True,
+        version=2,
+        validate=lambda case: expected(case, "output"),
+        needs=("output",),
     )
 
 
@@ -91,7 +97,13 @@ def contains(*texts: str, any_of: bool = False, case_sensitive: bool = False) ->
         return Grade(False, reason=f"lacks {listed(lacking)}") if options else None
 
     return Grader(
-        grade, "contains", ("contains", given, any_of, case_sensitive), quick=True, version=2, validate=wanted
+        grade,
+        "contains",
+        ("contains", given, any_of, case_sensitive),
+        quick=True,
+        version=2,
+        validate=wanted,
+        needs=() if given else ("output", "contains"),
     )
 
 
@@ -175,6 +187,7 @@ def key_facts(*, threshold: float = 1.0) -> Grader:
         quick=True,
         version=2,
         validate=lambda case: expected_list(case, "facts"),
+        needs=("facts",),
     )
 
 
@@ -212,7 +225,15 @@ def regex(pattern: str | re.Pattern[str] | None = None) -> Grader:
             return None
         return matches(wanted, output) or Grade(False, reason=f"no match for {wanted.pattern}")
 
-    return Grader(grade, "regex", ("regex", given), quick=True, version=2, validate=pattern_for)
+    return Grader(
+        grade,
+        "regex",
+        ("regex", given),
+        quick=True,
+        version=2,
+        validate=pattern_for,
+        needs=() if given else ("regex",),
+    )
 
 
 def length(

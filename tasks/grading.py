@@ -26,6 +26,7 @@ from backslide.graders.calling import Parameters
 from backslide.provenance.ownership import is_user_code
 from backslide.text.json import to_json, to_text
 from backslide.text.keys import scrub_text
+from backslide.text.phrases import listed
 
 _MOST_PROBLEMS = 20
 
@@ -150,7 +151,8 @@ class Grading:
         if not self._conversation and not any(bound.grader.validate for bound in self.graders):
             with_checks = dataset.frame["expect"].str.contains('"checks"', literal=True)
             rows = [row for row in rows if with_checks[row]] if with_checks.any() else []
-        problems, checked = [], bool(self.graders)
+        problems = []
+        checked = any(not bound.grader.needs for bound in self.graders)
         told: set[str] = set()  # A cause that repeats is given without its advice.
         for start in range(0, len(rows), 5000):
             piece = rows[start : start + 5000]
@@ -159,7 +161,7 @@ class Grading:
                     if self._conversation:
                         self._conversation.validate(case)
                     for bound in self.of(case):
-                        checked = True
+                        checked = checked or self._may_apply(bound, case)
                         if bound.grader.validate:
                             bound.grader.validate(case)
                 except InputError as error:
@@ -171,11 +173,24 @@ class Grading:
         if problems:
             more = [f"... and {len(problems) - _MOST_PROBLEMS:,} more."] * (len(problems) > _MOST_PROBLEMS)
             raise InputError("\n".join([*problems[:_MOST_PROBLEMS], *more, "No model was called."]))
-        if not checked:
+        if not checked and self.graders and rows:
+            grader, (first,) = self.graders[0].grader, dataset.cases(rows[:1])
+            found = [*first.inputs, *(f"expect.{key}" for key in first.expect), *first.metadata]
+            raise InputError(
+                f"No grader applies to any of these cases. {grader.name} needs expect.{grader.needs[0]}, and "
+                f"{dataset.where(rows[0])} has only {listed(found, 12)}. Name the reference answer's column "
+                '`expected`, or give the suite columns={"YOUR COLUMN": "expected"}. No model was called.'
+            )
+        if not (checked or self.graders):
             raise InputError(
                 "The suite has no grader, so nothing would be checked. "
                 "Give it at least one, as in graders=[graders.exact_match()]."
             )
+
+    def _may_apply(self, bound: Bound, case: Case) -> bool:
+        if self._conversation or bound.source == INLINE or not bound.grader.needs:
+            return True
+        return any(case.expect.get(key) is not None for key in bound.grader.needs)
 
     def _from_spec(self, spec: Any) -> Bound:
         from backslide.graders.inline import from_spec

@@ -34,7 +34,7 @@ class ModelReader:
             for check in filter(None, (grader.validate, judge.validate)):
                 check(case)
 
-        return replace(judge, validate=validate, version=grader.version)
+        return replace(judge, validate=validate, version=grader.version, needs=grader.needs)
 
     def says_yes(self, case: Case, output: Any) -> bool:
         return self._ask(case, output, "", "boolean", lambda verdict: truth(verdict, "answer"))

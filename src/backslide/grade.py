@@ -143,6 +143,8 @@ class Grader:
     reads_prompt: bool = False
     #: Raised when an upgrade can change a built-in grader's verdicts. Grades of two versions are not compared.
     version: int = 1
+    #: It applies only to a case that has one of these keys in `expect`. Empty if it may apply to any case.
+    needs: tuple[str, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -329,13 +329,14 @@ def test_a_run_that_scored_nothing_says_so_once_and_why(cli, project, monkeypatc
     with Provider(lambda body: "yes") as provider:
         for name, value in provider.env.items():
             monkeypatch.setenv(name, value)
-        first, why = not_settled()
-        assert first == "- No sample was scored." and "expected" in why
+        refused = cli("run", "suite.py", "--direct")
+        assert (refused.code, provider.requests) == (2, [])
+        assert "exact_match needs expect.output" in refused.err and "answer" in refused.err
         project(cases__csv="category,question,expected\na,One?,yes\nb,Two?,yes\n")
         cli("run", "suite.py", "--direct")
         cli("accept", "suite.py", "--no-probes")
         first, why = not_settled("--offline", "--store", "empty")
-        assert "offline" in why and "fork" in why
+        assert first == "- No sample was scored." and "offline" in why and "fork" in why
 
 
 def test_the_comments_commands_work_on_a_machine_that_lacks_the_run(run, cli):
