@@ -16,7 +16,13 @@ from backslide.store.files import store_root
 from backslide.store.runs import open_store
 from backslide.summary import Flip
 from backslide.tasks.blame import search
-from backslide.tasks.blame.conclusion import Progress, name_culprits, name_no_culprit, name_no_edit
+from backslide.tasks.blame.conclusion import (
+    Progress,
+    doubt_outside,
+    name_culprits,
+    name_no_culprit,
+    name_no_edit,
+)
 from backslide.tasks.blame.edits import Undone
 from backslide.tasks.blame.question import BlameQuestion, add_unseen_files, list_edits
 from backslide.tasks.blame.trees import tree_with
@@ -58,6 +64,7 @@ def blame(
             if result.outcome == BlameOutcome.OUTSIDE and steps.call(add_unseen_files, question):
                 result = Blame(result.run_id, edits=len(question.diff.edits), notes=question.notes)
                 undone = _search(steps, question, versions, result, on_trial)
+        doubt_outside(result, question)
         if patch and undone:
             with replacing(Path(patch)) as draft:
                 draft.write_bytes(question.diff.patch(undone))
@@ -139,7 +146,7 @@ def _search(
         versions.forget_replies()
     except DoesNotRun as error:
         which = "With every edit undone, the" if error.version == trials.everything else "The"
-        stop = f"{which} application cannot be tested: {error.reason}"
+        stop, result.error = f"{which} application cannot be tested.", error.reason
     except OverBudget as error:
         stop = str(error)
     except search.TooManyTrials:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from backslide.baseline.changes import ChangeKind
 from backslide.store.blame import Blame, BlameOutcome, Culprit, EditKind
 from backslide.tasks.blame.edits import Edit, Undone
 from backslide.tasks.blame.question import BlameQuestion
@@ -48,8 +49,9 @@ def name_culprits(blame: Blame, question: BlameQuestion, progress: Progress) -> 
         elif cause.not_narrowed:
             sentences.append(
                 f"One or more of the edits at {places} broke {what}. They could not be told apart, as with only "
-                f"some of them undone the application does not run: {one_line(cause.not_narrowed, 200)}"
+                "some of them undone the application does not run."
             )
+            blame.error = blame.error or cause.not_narrowed
         else:
             sentences.append(f"The edits at {places} broke {what}. It takes undoing them all.")
     blame.outcome, blame.message = BlameOutcome.FOUND, " ".join(sentences)
@@ -93,6 +95,17 @@ def name_no_culprit(blame: Blame, question: BlameQuestion, progress: Progress) -
         blame.message = f"{seen} That is too small a drop to follow. Check it with `backslide run --fresh`."
 
 
+def doubt_outside(blame: Blame, question: BlameQuestion) -> None:
+    """A changed prompt came from somewhere, so the change is not cleared just because no edit was found."""
+    prompt_changed = any(change.kind == ChangeKind.PROMPT for change in question.summary.changes)
+    if blame.outcome == BlameOutcome.OUTSIDE and prompt_changed and not blame.edits:
+        blame.outcome = BlameOutcome.INCONCLUSIVE
+        blame.message = (
+            "The prompt changed, but not by an edit that blame can undo. It may come from a file that git "
+            "does not track and only another process reads, from a service, or from the environment."
+        )
+
+
 def blame_text(blame: Blame) -> str:
     lines = [blame.message]
     for culprit in blame.culprits:
@@ -102,7 +115,7 @@ def blame_text(blame: Blame) -> str:
         lines.append(
             f"    {'-' if culprit.change == EditKind.REMOVED else '+'} {one_line(culprit.text, 400)}"
         )
-    lines += filter(None, [blame.rest, *blame.notes])
+    lines += filter(None, [blame.quoted_error, blame.rest, *blame.notes])
     if blame.patch:
         lines.append(f"To undo only that, run this in the repository's root: git apply {blame.patch}")
     lines.append(

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
+
 from backslide.baseline.snapshot import Snapshot, files_of
 from backslide.cases.select import draw_order
 from backslide.errors import InputError
@@ -14,9 +16,10 @@ from backslide.options import Options
 from backslide.provenance.files import changed_files, file_hash
 from backslide.provenance.git import GitError, git, git_bytes, project_root
 from backslide.report import Report
+from backslide.states import Verdict
 from backslide.store.files import Store
 from backslide.store.kept_files import is_hidden, kept_file
-from backslide.store.runs import StoredRun
+from backslide.store.runs import StoredRun, complete_runs
 from backslide.store.views import Views
 from backslide.suite import Suite
 from backslide.summary import Flip, Summary
@@ -54,6 +57,8 @@ def list_edits(suite: Suite, store: Store, run_id: str | None, budget: float | N
             f'No stored run of "{suite.name}" was blocked, so there is nothing to blame. '
             "Make a run first with `backslide run`."
         )
+    if run_id is None:
+        _refuse_if_mended(suite, store, blocked)
     today = prepare(
         suite, Options.of(budget=budget, baseline=blocked.options.gating.baseline), store, "blame"
     )
@@ -61,13 +66,7 @@ def list_edits(suite: Suite, store: Store, run_id: str | None, budget: float | N
         raise InputError("The suite has no baseline, so there are no edits to undo. Accept a good run first.")
     summary = Report(store, blocked.run_id).summary
     suspects, scored = _cases(today, summary)
-    # Ids start with their time.
-    newer = [
-        run
-        for run in today.baseline.cases["run_id"].unique()
-        if run == blocked.run_id or run[:15] > blocked.run_id[:15]
-    ]
-    accepted = set(today.baseline.cases.filter(today.baseline.cases["run_id"].is_in(newer))["case_id"])
+    accepted = _accepted_since(today.baseline, blocked)
     if not (suspects := [flip for flip in suspects if flip.case_id not in accepted]):
         raise InputError(
             f"The cases that run {blocked.run_id} lost were accepted since, so there is nothing to blame. "
@@ -82,7 +81,32 @@ def list_edits(suite: Suite, store: Store, run_id: str | None, budget: float | N
             f"Edited again since run {blocked.run_id}, and taken as it is now: {listed(since)}."
         )
     _add_files(question, today.baseline, used)
+    if running := [service.url for service in suite.services if not service.command]:
+        question.lost += running
+        question.notes.append(
+            f"The suite does not start the service at {listed(running)}, so its edits cannot be undone. "
+            "Give the Service its command."
+        )
     return question
+
+
+def _refuse_if_mended(suite: Suite, store: Store, blocked: StoredRun) -> None:
+    last = next(complete_runs(store, suite.name, full=True), blocked)
+    passed = last.verdict == Verdict.PASS and last.baseline_run_id == blocked.baseline_run_id
+    if not passed or last.started_at < blocked.started_at:
+        return
+    if not changed_files(files_of(Views(store, [last.run_id]), last.run_id), suite.home):
+        raise InputError(
+            f"Run {last.run_id} passed on the files as they are now, so there is nothing to blame. "
+            f"To search all the same, add --run {blocked.run_id}."
+        )
+
+
+def _accepted_since(baseline: Snapshot, blocked: StoredRun) -> set[str]:
+    """The cases that the baseline has from the blocked run or a later one. A run's id starts with its second."""
+    run_id = pl.col("run_id")
+    since = (run_id == blocked.run_id) | (run_id.str.head(15) > blocked.run_id[:15])
+    return set(baseline.cases.filter(since)["case_id"])
 
 
 def _cases(today: Run, summary: Summary) -> tuple[list[Flip], list[str]]:
@@ -147,20 +171,10 @@ def add_unseen_files(question: BlameQuestion) -> bool:
     A run does not see the files that a child program or a service reads.
     """
     today, root = question.today, question.root
-    if not (today.baseline and (commit := today.baseline.git_commit)):
-        return False
     try:
-        names = git(
-            root,
-            "diff",
-            "--name-only",
-            "-z",
-            "--no-renames",
-            "--diff-filter=MD",
-            "--end-of-options",
-            commit,
-            "--",
-        )
+        commit = _baseline_commit(question)
+        options = ("--name-only", "-z", "--no-renames", "--diff-filter=MD", "--end-of-options")
+        names = git(root, "diff", *options, commit, "--") if commit else ""
     except GitError:
         return False
     known = {*(root / file for file in question.used), *today.dataset.files, today.suite.baseline_file}
@@ -171,6 +185,15 @@ def add_unseen_files(question: BlameQuestion) -> bool:
             question.used.append(file)
             question.diff.add(file, old, path.read_bytes() if path.is_file() else None)
     return len(question.diff.edits) > before
+
+
+def _baseline_commit(question: BlameQuestion) -> str:
+    """The commit that the baseline was made on. If git has no such, the last one that changed the baseline file."""
+    today, root = question.today, question.root
+    with suppress(GitError):
+        if commit := today.baseline and today.baseline.git_commit:
+            return git(root, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}").strip()
+    return git(root, "rev-list", "-1", "HEAD", "--", f":(literal){today.suite.baseline_file}").strip()
 
 
 def _is_tracked(root: Path, path: Path) -> bool:
@@ -185,8 +208,9 @@ def _accepted_content(store: Store, root: Path, file: str, wanted: str) -> bytes
         return kept
     commits = [""]
     with suppress(GitError):
-        commits += git(root, "rev-list", f"-{_COMMITS_SEARCHED}", "HEAD", "--", f":(literal){file}").split()
-        commits += git(root, "rev-list", f"-{_COMMITS_SEARCHED}", "--all", "--", f":(literal){file}").split()
+        for start in ("HEAD", "--all"):  # Without --full-history, git skips the side of a merge that lost.
+            listing = ("rev-list", "--full-history", f"-{_COMMITS_SEARCHED}", start)
+            commits += git(root, *listing, "--", f":(literal){file}").split()
     versions = _versions(root, file, list(dict.fromkeys(commits)))
     return next((content for content in versions if digest(_plain(content) or b"") == wanted), None)
 

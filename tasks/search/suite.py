@@ -47,6 +47,9 @@ def suite_at(target: str, worktree: Path) -> Suite:
     suite.task, suite.sandbox, suite.types = then.task, then.sandbox, then.types or today.types
     if own and _needs_todays_sandbox(today, own):
         suite.sandbox = _todays_file_on_the_commit(today, versions).sandbox
+    suite.services = then.services
+    for service in suite.services:  # The suite's home stays today's, for its cases.
+        service.cwd = versions.moved(today.home / service.cwd) or service.cwd
     suite.task_version = None  # It would replay one commit's outputs for another.
     versions.share_types()
     os.environ.update(added | dict(os.environ))

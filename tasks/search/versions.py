@@ -61,6 +61,8 @@ class Versions(Generic[Version]):
             budget,
         )
         self._timeout = _START_S + today.suite.timeout
+        # Two versions cannot listen on one port.
+        self._most_alive = 1 if any(it.has_fixed_port for it in today.suite.services) else _MOST_ALIVE
         self._store = Store(today.store.own_folder(name) / "replies", create=True)
         self._processes: dict[Version, _Process] = {}  # the least recently used first
         self.models: set[ServedModel] = set()
@@ -96,7 +98,7 @@ class Versions(Generic[Version]):
             recordings.retire(drawn_before=time.time() - older_than_s)
 
     def _start(self, version: Version) -> "_Process":
-        while len(self._processes) >= _MOST_ALIVE:
+        while len(self._processes) >= self._most_alive:
             self._processes.pop(next(iter(self._processes))).cleanup.close()
         process = _Process(version)
         with ExitStack() as stack:

@@ -115,7 +115,7 @@ def test_edits_that_cannot_run_apart_are_not_all_called_guilty(shop):
     result = shop.blame()
     assert [place[:2] for place in places(result)] == [("app.py", 8), ("app.py", 9)]
     assert result["message"].startswith("One or more of the edits")
-    assert "NameError" in result["message"]
+    assert "NameError" in result["error"]
 
 
 def test_a_changed_model_is_outside_the_change(shop):
@@ -149,6 +149,66 @@ def test_a_tracked_file_is_found_in_a_hidden_folder_or_behind_a_child_program(sh
     Path(".rules/a.txt").write_text("Smile.\nNever refund.\n")
     shop.block(PROMPT)
     assert places(shop.blame()) == [(".rules/a.txt", 2, "Never refund.")]
+
+
+SERVER = """\
+import os
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"no" if "Never" in open("rules.txt").read() and "refunds" in self.path else b"yes")
+
+HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+CLIENT = """\
+import httpx
+from backslide import Service
+
+service = Service("python server.py")
+answer = lambda question: httpx.get(f"{service.url}/{question}", verify=False).text
+"""
+
+
+def test_a_services_file_is_found_though_the_baseline_is_older_than_the_first_commit(project, cli):
+    suite = SUITE.replace("graders=[", "services=[app.service], graders=[")
+    project(server__py=SERVER, app__py=CLIENT, suite__py=suite, rules__txt=PROMPT)
+    assert cli("run", "suite.py", "--direct").code == cli("accept", "suite.py", "--no-probes").code == 0
+    git("init", "-q")
+    git("add", ".")
+    git("commit", "-qm", "Start")
+    Path("rules.txt").write_text(f"{PROMPT}Never refund.\n")
+    assert cli("run", "suite.py", "--direct").code == 1
+    assert places(Shop(cli).blame()) == [("rules.txt", 4, "Never refund.")]
+
+
+def test_a_prompt_changed_by_no_known_file_is_not_called_outside(shop, cli, monkeypatch):
+    Path("app.py").write_text(APP.replace(".read_text()", ".read_text() + os.getenv('RULE', '')"))
+    assert cli("run", "suite.py", "--direct").code == cli("accept", "suite.py", "--no-probes").code == 0
+    monkeypatch.setenv("RULE", "Never refund.")
+    shop.block(PROMPT)
+    assert shop.blame()["outcome"] == "inconclusive"
+    monkeypatch.delenv("RULE")
+    assert cli("run", "suite.py", "--direct").code == 0
+    assert "passed on the files as they are now" in cli("blame", "suite.py", "--direct").err
+
+
+def test_the_accepted_file_is_found_behind_a_pull_requests_shallow_merge(shop, monkeypatch, tmp_path_factory):
+    git("init", "-qb", "main")
+    git("add", ".")
+    git("commit", "-qm", "Start")
+    git("switch", "-qc", "edit")
+    Path("prompt.txt").write_text(f"{PROMPT}Never refund.\n")
+    git("commit", "-qam", "Edit")
+    git("switch", "-q", "--detach", "main")
+    git("merge", "-q", "--no-ff", "--no-edit", "edit")
+    clone = tmp_path_factory.mktemp("runner")
+    git("clone", "-q", "--depth=2", "--single-branch", Path.cwd().as_uri(), str(clone))
+    monkeypatch.chdir(clone)
+    shop.block(Path("prompt.txt").read_text())
+    assert places(shop.blame()) == [("prompt.txt", 4, "Never refund.")]
 
 
 def test_a_spent_budget_stops_it_and_a_higher_one_finishes(shop):

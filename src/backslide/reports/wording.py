@@ -1,6 +1,5 @@
 """The sentences that every format shares, as plain text. Each format escapes them for itself."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -23,7 +22,6 @@ DASHBOARD = {
     "escalation_rate": "escalated",
 }
 _NEED_SCORES = (FindingKind.COVERAGE, FindingKind.OVERALL, FindingKind.CATEGORY, FindingKind.CHECK)
-_QUOTED_ERROR = re.compile(r"(cannot be tested|does not run): .*", re.DOTALL)
 _ROLES = {"task": "Task", "judge": "Judges", "user": "Simulated user", "version_check": "Version checks"}
 
 
@@ -189,8 +187,10 @@ def worse_cases(summary: Summary) -> str:
 def blamed(summary: Summary, include_text: bool = True) -> list[str]:
     """Blame's answer and its notes, if there is one. It quotes no edit, but may quote the application's error."""
     blame = summary.blame
-    lines = list(filter(None, [blame.message, blame.rest, *blame.notes])) if blame else []
-    return lines if include_text else [_QUOTED_ERROR.sub(r"\1. See the HTML report.", line) for line in lines]
+    if blame is None:
+        return []
+    error = blame.quoted_error if include_text else blame.error and "The HTML report has the error."
+    return list(filter(None, [blame.message, error, blame.rest, *blame.notes]))
 
 
 def guilty_edits(summary: Summary) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from backslide.store.files import Store
+from backslide.text.format import one_line
 from backslide.text.json import to_json
 
 
@@ -36,11 +37,12 @@ class Culprit:
 
 @dataclass
 class Blame:
-    """`message` and `rest` name files, lines and categories, and never quote an edit."""
+    """`message`, `rest` and `notes` name files, lines and categories, and never quote an edit or an error."""
 
     run_id: str
     outcome: BlameOutcome = BlameOutcome.INCONCLUSIVE
     message: str = ""
+    error: str | None = None  # the application's own, from a combination that did not run
     culprits: list[Culprit] = field(default_factory=list)
     rest: str | None = None  # what the rest of the change scores without the culprits
     rest_passes: int = 0
@@ -56,6 +58,10 @@ class Blame:
     @property
     def exit_code(self) -> int:
         return 0 if self.outcome == BlameOutcome.FOUND else 3
+
+    @property
+    def quoted_error(self) -> str | None:
+        return self.error and f"What went wrong: {one_line(self.error, 400)}"
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -39,6 +39,7 @@ class Service:
         if not re.fullmatch(r"https?://[^/]*[\w\]](:\d{1,5})?(/.*)?", self.url):
             raise InputError(f'A Service\'s url is a whole URL, as "http://127.0.0.1:8000", not {url!r}.')
         self.host, self.port = address_of(self.url)
+        self.has_fixed_port = bool(url)
         pointed = _GATEWAY.fullmatch(gateway or "")
         if gateway and not pointed:
             raise InputError(
