@@ -30,6 +30,7 @@ class Bucket:
         except ImportError:
             raise InputError(f"A store at {address} needs Backslide's `s3` extra. Install it.") from None
         self.address, self._mirror = address, mirror
+        self._silent_until = 0.0
         self._name, _, self._prefix = f"{address.removeprefix('s3://')}/".partition("/")
         config = Config(
             connect_timeout=10,
@@ -43,7 +44,6 @@ class Bucket:
         with self._plain_errors():
             self._client = boto3.Session().client("s3", config=config)
         self._client.meta.events.register("before-call.s3.DeleteObjects", _add_content_md5)
-        self._silent_until = 0.0
 
     def files(self, start: str) -> dict[Path, float]:
         """The files whose names start so, each with the time when it was written."""
