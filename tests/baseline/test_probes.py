@@ -195,3 +195,10 @@ def test_two_branches_that_each_add_a_case_merge(run, accept, provider, project)
     git("merge", "one")
     assert set(lines()) == {*IDS, "c1", "c2"}
     assert run()["verdict"] == "pass"
+
+
+def test_the_preview_says_that_a_run_of_other_cases_cannot_be_probed(run, cli, provider):
+    run_id = run()["run_id"]
+    Path("cases.csv").write_text(cases([*IDS, "a10"]))
+    [note] = cli("accept", "suite.py", run_id, "--dry-run", "--json").json["notes"]
+    assert "cannot be probed, as this has changed since: the cases" in note

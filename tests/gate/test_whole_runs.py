@@ -64,7 +64,7 @@ def project(tmp_path, monkeypatch, capsys):
         for name, value in project.provider.env.items():
             monkeypatch.setenv(name, value)
         project.baseline = project.run()["run_id"]
-        project("accept", "suite.py")
+        project("accept", "suite.py", "--no-probes")
         assert project.code == 0
         yield project
 
@@ -93,7 +93,7 @@ def test_a_second_look_blocks_stays_blocked_and_biases_nothing(project):
         compared = project("compare", baseline, report["run_id"])
         assert (compared["findings"], project.code, project.calls) == (report["findings"], 1, 0)
 
-    assert project("accept", "suite.py")["samples"] == 3
+    assert project("accept", "suite.py", "--no-probes")["samples"] == 3
     assert project.run()["verdict"] == "pass"
 
 
@@ -107,7 +107,7 @@ def test_a_second_look_cut_short_could_not_tell(project):
 
 
 def test_a_deeper_baseline_pays_for_new_samples_only_and_settles_sooner(project):
-    project("accept", "suite.py", "--samples", "10", "--direct")
+    project("accept", "suite.py", "--samples", "10", "--no-probes")
     assert (project.code, project.calls) == (0, 18 * 7)
     assert (project.run()["verdict"], project.calls) == ("pass", 0)
     project.break_prompt("a0", "a1")

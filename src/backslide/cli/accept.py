@@ -56,7 +56,8 @@ def accept(
 
     loaded, opened = load_suite(suite), open_store(store)
     chosen = baselines.run_to_accept(loaded, opened, run, case)
-    run_id, execution, spending = chosen.run_id, Execution(store, direct), Spending(budget=budget)
+    execution = Execution(store, direct or chosen.options.execution.direct)
+    run_id, spending = chosen.run_id, Spending(budget=budget)
     if samples is not None and samples != chosen.samples_per_case:
         if dry_run:
             raise InputError("--samples draws samples, and --dry-run draws none. Give one of them.")
@@ -80,8 +81,6 @@ def accept(
         result = baselines.accept(
             loaded, opened, run_id, approval, probing=probing if probes else None, dry_run=dry_run
         )
-    if chosen.verdict == "regression" and not approval.partial:
-        result.notes.append("That run was blocked as a regression, so this lowers the baseline.")
     if json:
         emit(result)
         return

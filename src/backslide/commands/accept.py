@@ -15,13 +15,14 @@ from backslide.commands.accept_probes import (
     probe_run,
     unprobed_cases,
 )
-from backslide.commands.accept_run import read_run, run_to_accept
+from backslide.commands.accept_run import changed_since, read_run, run_to_accept
 from backslide.errors import InputError
+from backslide.states import Verdict
 from backslide.store.files import Store
 from backslide.store.kept_files import keep_files
 from backslide.store.views import Views
 from backslide.suite import Suite
-from backslide.text.phrases import plural
+from backslide.text.phrases import listed, plural
 
 __all__ = ["Accepted", "Approval", "LineChange", "ProbeSettings", "accept", "run_to_accept"]
 
@@ -77,6 +78,11 @@ def accept(
         count, price = plural(len(unprobed), "case"), price_of_probes(Views(store, [run_id]), unprobed)
         if probing is None:
             on_probes = [f"No probes were drawn for {count}. {UNPROBED}"]
+        elif changed := changed_since(suite, store, run):
+            on_probes = [
+                f"Run {run_id} cannot be probed, as this has changed since: {listed(changed)}. {UNPROBED} "
+                "To have probes, make a new run and accept that."
+            ]
         elif dry_run:
             on_probes = [f"Probing {count} would take {price}."]
         else:
@@ -90,6 +96,8 @@ def accept(
 
     file = draft.file
     notes = [*draft.notes, *on_probes, *wear_notes(file.lines.values(), suite.gate)]
+    if run.verdict == Verdict.REGRESSION and not approval.partial:
+        notes.append("That run was blocked as a regression, so this lowers the baseline.")
     if not dry_run:
         if _read(path) != old:
             raise InputError(

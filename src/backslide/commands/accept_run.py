@@ -49,6 +49,15 @@ def run_to_accept(suite: Suite, store: Store, name: str | None, cases: Sequence[
     )
 
 
+def changed_since(suite: Suite, store: Store, run: StoredRun) -> list[str]:
+    """Name the files and the parts of the suite that are no longer as the run had them."""
+    options = Options(variant=run.variant, selection=run.options.selection, gating=UNGATED)
+    try:
+        return differences(prepare(suite, options, store, ""), run)
+    except InputError:  # The run's cases or its variant are gone.
+        return ["the suite"]
+
+
 def read_run(
     suite: Suite, store: Store, run_id: str, case_ids: Sequence[str] = ()
 ) -> tuple[StoredRun, Snapshot]:

@@ -14,7 +14,6 @@ from backslide.commands import add_bug as bugs
 from backslide.errors import InputError
 from backslide.flows.evaluate import evaluate
 from backslide.options import Execution, Options
-from backslide.states import Verdict
 from backslide.store.files import Store
 from backslide.suite import Suite
 from backslide.text.diff import line_diff
@@ -54,11 +53,9 @@ def accept(
     """Accept a run, or one of its cases, as `backslide accept` does."""
     read = version_of(suite.baseline_file, version)
     approval = baselines.Approval([case_id] if case_id else (), reason=reason.strip() or None)
-    run = baselines.run_to_accept(suite, store, run_id)
+    baselines.run_to_accept(suite, store, run_id)  # It refuses an unfinished run, or another suite's.
     probing = baselines.ProbeSettings(Execution(store.name, direct=True)) if probes else None
     result = baselines.accept(suite, store, run_id, approval, probing=probing, dry_run=version is None)
-    if run.verdict == Verdict.REGRESSION and not case_id:
-        result.notes.append("That run was blocked as a regression, so this lowers the baseline.")
     moved = [one for one in result.changes if one.before != one.after]
     diff = [
         f"{sign}{one.case}: {outcomes}"
