@@ -100,11 +100,11 @@ def _group(
         finding.status = FindingStatus.WATCH
         finding.deciding_drop = drop = max(drop, 0)
         cause = "a harmless edit" if question.of_probes else "noise"
-        finding.message = (
-            f"{subject} dropped {points(drop)}, which {cause} could explain."
-            if drop > ROUNDING
-            else f"{subject} dropped on the first samples, but not on more."
-        )
+        finding.message = f"{subject} dropped {points(drop)}, which {cause} could explain."
+        if drop <= ROUNDING:
+            finding.message = f"{subject} dropped on the first samples, but not on more."
+        elif looks.blocked:  # It may include the cases that did block, and the gate has stopped drawing.
+            finding.message = f"{subject} dropped {points(drop)}. That alone did not block."
         finding.message += flips_in_words(looks.probing, index, cases) if question.of_probes else ""
     elif gained and (level := looks.plan.level(measure.kind, scope)):
         gain, past = comparison.drop(tally._replace(drop=-tally.drop), cases)
