@@ -36,7 +36,7 @@ _VERDICTS = """
 """
 _COSTS = """
     select grader,
-        case when count(*) filter (cost_usd is null and error is null) = 0 then sum(cost_usd) end as usd
+        case when count(*) filter (cost_usd is null and error is null) = 0 then round(sum(cost_usd), 10) end as usd
     from calls
     where role = 'judge'
     group by grader

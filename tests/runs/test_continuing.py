@@ -82,10 +82,11 @@ def test_a_flaky_tool_on_replayed_replies_is_no_proof_against_the_code(provider,
     assert cli("compare", result["baseline_run_id"], result["run_id"]).code == 0
 
 
-def test_a_check_that_stops_applying_is_one_to_watch(provider, cli, project):
+def test_a_check_that_stops_applying_could_not_tell(provider, cli, project):
     cli("run", "suite.py", "--direct"), cli("accept", "suite.py")
     project(uncited="")
-    assert "cites applied to 10 cases in the baseline, and to 0 now" in cli("run", "suite.py", "--direct").out
+    result = cli("run", "suite.py", "--direct")
+    assert result.code == 3 and "The check cites no longer applies to" in result.out
 
 
 def test_a_run_of_code_that_was_edited_after_its_import_is_not_current(cli, monkeypatch):

@@ -129,7 +129,8 @@ def test_the_second_look_is_drawn_on_workers(cluster, write, provider, cli, sql)
     provider.reply = lambda body: "no" if last_message(body).endswith("q3") else "yes"
     result = run(cli, cluster.deploy(write(cases=12, prompt="Now say: ")), "--samples", 2)
     assert [row["category"] for row in result.json["categories"] if row["regressed"]] == ["b"]
-    looks = sql("select distinct reason from grades where grader = 'worker' and phase <> 'first'")
+    later = f"run_id = '{result.json['run_id']}' and phase <> 'first'"
+    looks = sql(f"select distinct reason from grades where grader = 'worker' and {later}")
     assert looks and {row["reason"] for row in looks} <= {str(worker.pid) for worker in cluster.workers}
 
 

@@ -91,6 +91,7 @@ async function startList() {
     if ((await showCases(taken)) && last.nextSibling) goTo(last.nextSibling);
   });
   addEventListener("hashchange", follow);
+  if (byId("search").value && !location.hash) remember(); // It was typed while the list loaded.
   await follow();
 }
 
