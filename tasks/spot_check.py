@@ -105,8 +105,7 @@ class SpotCheck:
     def bill(self) -> list[bytes]:
         """Journal lines for the check's live calls, which count towards the run's bill and nothing else."""
         rows = (
-            {"run_id": paid.run_id, "case_id": paid.case_id, "holdout": paid.holdout, "calls": paid.calls}
-            for paid in self._paid
+            {"case_id": paid.case_id, "holdout": paid.holdout, "calls": paid.calls} for paid in self._paid
         )
         return [scrub(to_json(row)) + b"\n" for row in rows]
 

@@ -62,7 +62,7 @@ class GraderErrorKind(StrEnum):
     TIMEOUT = "timeout"
 
 
-@dataclass(slots=True)
+@dataclass  # Without slots, orjson writes it faster.
 class StoredGrade:
     """One check of one sample, as it is stored. `passed` is None exactly when there is an `error`."""
 

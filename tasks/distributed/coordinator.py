@@ -286,9 +286,7 @@ class WorkerPool:
             for item in turn.unstored.values()
         ]
         if calls:
-            self._sink.abandoned.append(
-                to_json({"run_id": self._run.run_id, "holdout": False, "calls": calls}) + b"\n"
-            )
+            self._sink.abandoned.append(to_json({"holdout": False, "calls": calls}) + b"\n")
 
     def _check_checkout(self, hello: Hello) -> None:
         self._check_files(hello.files)

@@ -129,7 +129,6 @@ class Attempt:
         self.scope.close(finished=not self.over)
         job, answer = self.job, self.answer
         result = Result(
-            self.bench.run.run_id,
             job.case.id,
             job.case.category,
             self.bench.holdout[job.row],
@@ -279,7 +278,7 @@ class Attempt:
             self.answer.steps = steps_of(calls, self.scope.turns, self.answer.output)
 
     def _measure(self, ended: float) -> None:
-        self.answer.latency_ms = self.scope.latency_ms((ended - self.started) * 1000)
+        self.answer.latency_ms = round(self.scope.latency_ms((ended - self.started) * 1000), 4)
         if self.scope.calls and not self.answer.calls:
             self.answer.replies = self.scope.replies()
 

@@ -16,17 +16,16 @@ from backslide.tasks.sample.output import OutputType, TaskOutput
 from backslide.text.json import to_json
 from backslide.text.keys import scrub
 
-_NEVER_MASKED = ("run_id", "case_id", "category", "phase", "outcome")
+_NEVER_MASKED = ("case_id", "category", "phase", "outcome")
 
 
 @dataclass
 class Result:
-    """A row of the `results` table.
+    """A row of the `results` table, less its `run_id`, which the store fills in.
 
     The fields with `init=False` are written to the journal only once they are set, which halves its size.
     """
 
-    run_id: str
     case_id: str
     category: str
     holdout: bool
