@@ -11,11 +11,12 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-# The core tests, on the oldest versions that pyproject.toml allows. uv would otherwise keep the newest pydantic.
+# The core tests, on the oldest versions that pyproject.toml allows. uv would otherwise keep the newest
+# pydantic, and a FastAPI on which the oldest Prefect's server does not start.
 test-lowest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv/lowest
-	$(BIN)/uv pip install -q --python .venv/lowest --resolution lowest-direct -e . 'pydantic<2.12' 'pytest>=8.3' \
-		'pytest-xdist>=3.6' 'openpyxl>=3.1' 'hypothesis>=6.120' 'trustme>=1.2' 'pandas>=2.2.2'
+	$(BIN)/uv pip install -q --python .venv/lowest --resolution lowest-direct -e . 'pydantic<2.12' 'fastapi>=0.139' \
+		'pytest>=8.3' 'pytest-xdist>=3.6' 'openpyxl>=3.1' 'hypothesis>=6.120' 'trustme>=1.2' 'pandas>=2.2.2'
 	.venv/lowest/bin/pytest -q -n 2 --dist loadfile $(CORE)
 
 lint: .venv/installed-dev
