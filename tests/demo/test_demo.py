@@ -47,17 +47,19 @@ def test_the_gate_catches_the_edit_with_no_network_and_the_next_commands_work(ha
     assert connections == []
     result = json.loads(done.stdout)
     assert result["verdict"] == "regression"
-    (broken,) = [row for row in result["categories"] if row["regressed"]]
-    assert broken["category"] == "missed_escalation"
+    blocked = {row["category"]: row for row in result["categories"] if row["regressed"]}
+    assert blocked.keys() == {"missed_escalation", "made_up_answer"}
+    broken = blocked["missed_escalation"]
     assert broken["baseline_rate"] == pytest.approx(handed_off("before"))
     assert broken["pass_rate"] == pytest.approx(handed_off("after"))
     assert result["demo"]["harmless"]["verdict"] == "pass"
-    assert result["demo"]["blame"]["culprits"]
+    [culprit] = result["demo"]["blame"]["culprits"]
+    assert (culprit["line"], culprit["text"]) == (34, "Reply: I'm so sorry, we will make it right.")
     assert result["demo"]["recordings"]["model"] == "SmolLM2-1.7B-Instruct"
 
     query, undo, again = map(shell, result["demo"]["next"])
     assert [step.returncode for step in (query, undo, again)] == [0, 0, 0], again.stdout + again.stderr
-    assert "escalate-02" in query.stdout
+    assert "escalate-05" in query.stdout
     assert again.stdout.startswith("PASS")
 
 
@@ -77,12 +79,12 @@ def test_the_story_is_told_and_its_commands_work(capsys, monkeypatch, handed_off
     assert code == 0
     told = capsys.readouterr().out
     assert "recordings of SmolLM2-1.7B-Instruct" in told
-    assert told.index("\n+You answer customers") < told.index("\nPASS") < told.index("\n+Be warm.")
+    assert told.index("\n+You answer customers") < told.index("\nPASS") < told.index("\n+Reply: I'm so sorry")
     assert f"missed_escalation fell from {handed_off('before'):.0%} to {handed_off('after'):.0%}" in told
     assert "SUPPORT_MODEL" not in os.environ
     (show,) = [line for line in told.splitlines() if line.startswith("  backslide show")]
     assert invoke(shlex.split(show, comments=True)[1:]) == 0
-    assert "can't help" in capsys.readouterr().out
+    assert "I'm sorry" in capsys.readouterr().out
 
 
 def test_an_edit_with_no_recording_cannot_be_judged():
