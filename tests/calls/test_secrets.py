@@ -66,7 +66,7 @@ def test_a_setting_whose_name_ends_in_key_stays(value, monkeypatch):
     assert scrub_text(f"served by {value}") == f"served by {value}"
 
 
-@pytest.mark.parametrize("key", ["f3a9c1d27e8b4056", "3f2b8c1e-77aa-4d21-9c3e-5b6a7d8e9f01", "sk-house-1234"])
+@pytest.mark.parametrize("key", ["f3a9c1d27e8b4056", "7c41d9a2-05be-4f63-a8d7-2e9b60c4f135", "sk-house-1234"])
 def test_a_key_under_such_a_name_is_still_removed(key, monkeypatch):
     monkeypatch.setenv("MODEL_KEY", key)
     assert scrub_text(f"bad {key}") == "bad [redacted]"

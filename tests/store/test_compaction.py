@@ -10,10 +10,11 @@ import pytest
 
 from backslide.store import compaction
 from backslide.store.compaction import compact
+from backslide.store.export import export
 from backslide.store.files import Store
 from backslide.store.journal import claim
 from backslide.store.schema import TABLES
-from backslide.store.views import Views, export
+from backslide.store.views import Views
 
 TALLY = "select count(*) as stored, count(distinct (run_id, case_id, sample)) as different from raw.results"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from backslide.store.export import export
 from backslide.store.files import Store
-from backslide.store.views import export
 
 BACKSLIDE = [sys.executable, "-m", "backslide"]
 RUN = [*BACKSLIDE, "run", "suite.py", "--direct", "--json"]

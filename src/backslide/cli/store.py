@@ -84,9 +84,9 @@ def prune(
 @app.command
 def sync(*, json: Json = False, store: StoreDir = None) -> int:
     """Fetch all of a bucket's runs, and print the file of views that any DuckDB client can open."""
+    from backslide.store.export import export
     from backslide.store.files import Store
     from backslide.store.journal import recover
-    from backslide.store.views import export
 
     opened = Store(store)
     recover(opened)

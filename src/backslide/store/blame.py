@@ -42,7 +42,6 @@ class Blame:
     run_id: str
     outcome: BlameOutcome = BlameOutcome.INCONCLUSIVE
     message: str = ""
-    error: str | None = None  # the application's own, from a combination that did not run
     culprits: list[Culprit] = field(default_factory=list)
     rest: str | None = None  # what the rest of the change scores without the culprits
     rest_passes: int = 0
@@ -54,6 +53,7 @@ class Blame:
     billed_usd: float | None = 0.0
     patch: str | None = None  # the file that it was written to
     notes: list[str] = field(default_factory=list)
+    error: str | None = None  # the application's own, from a combination that did not run
 
     @property
     def exit_code(self) -> int:

@@ -14,9 +14,10 @@ import orjson
 from backslide.errors import InputError
 from backslide.options import Options
 from backslide.states import RunStatus, Trigger, Verdict
+from backslide.store.export import export
 from backslide.store.files import NoStore, Store
 from backslide.store.journal import recover
-from backslide.store.views import Views, export
+from backslide.store.views import Views
 
 _RUN = """
     select runs.*, suite_file, task_hash, graders, gate, options

@@ -49,6 +49,13 @@ def sources(store: Store, run_ids: Sequence[str] | None) -> dict[str, str]:
     return {table: _chosen(store, root, table, folders, packed[table]) for table in TABLES}
 
 
+def null_row(table: str) -> str:
+    """A query with the table's columns and types, which reads no file."""
+    return "select " + ", ".join(
+        f'null::{_sql_type(kind)} as "{name}"' for name, kind in TABLES[table].items()
+    )
+
+
 def _whole(store: Store, root: str, table: str) -> str:
     return f"""
         with parts as materialized (
