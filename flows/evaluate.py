@@ -72,6 +72,8 @@ def evaluate_with(
                 run.baseline = _regraded_baseline(steps, run, sampler, host)
             report = steps.call(compare, run, snapshot, sampler)
             settle_trust(run, sampler, report.verdict)
+        if host and host.shows_summary:
+            _ = report.summary
     if not options.execution.direct:
         steps.publish(f"backslide-{suite.name}", report.markdown())
     return report

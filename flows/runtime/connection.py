@@ -1,5 +1,6 @@
 """Choose the Prefect server that a flow reports to, and keep Prefect quiet meanwhile."""
 
+import importlib
 import json
 import logging
 import os
@@ -19,6 +20,13 @@ SERVE_PID = "BACKSLIDE_SERVE_PID"  # Set for the runs that `backslide serve` sta
 _START_SECONDS = 180  # Reached only on a starved machine: a server that dies is noticed at once.
 _ANSWER_SECONDS = 10
 _DRAIN_SECONDS = 30
+_USED_BY_A_FLOW = (
+    "prefect.flow_engine",
+    "prefect.task_engine",
+    "prefect.artifacts",
+    "fastapi",
+    "rich.console",
+)
 
 
 class _Connection:
@@ -87,7 +95,7 @@ def configured_url() -> str | None:
 
 def wait_for(address: Address, seconds: float = _START_SECONDS) -> None:
     """Return once a server of ours has loaded."""
-    if cause := _why_unreachable(address, seconds):
+    if cause := _why_unreachable(address, "health", seconds):
         raise InputError(
             f"Backslide's own Prefect server did not start ({cause}). Use --direct to do without."
         )
@@ -123,13 +131,16 @@ def _connect(store_root: Path | None) -> Iterator[dict[Any, Any]]:
         if not (address or os.getenv("PREFECT_API_URL")):
             # Only Prefect can read its profiles, and the server loads in the time that it takes to import.
             address = _Connection.started_early or embedded.enter_context(local_server())
-            settings["logging.to_api.enabled"] = False
+            # It is this installation's own Prefect, so the versions need no check.
+            settings = {"logging.to_api.enabled": False, "client.server_version_check_enabled": False}
         if url := configured_url():
             embedded.close()
             address, settings = None, {}
         for logger in ("prefect", "EventsWorker", "APILogWorker"):
             stack.enter_context(_muted(logger))
         if address:
+            for module in _USED_BY_A_FLOW:  # The server is likely still loading.
+                importlib.import_module(module)
             wait_for(address)
             bypass = os.getenv("no_proxy") or os.getenv("NO_PROXY") or ""
             if bypass != "*":
@@ -171,17 +182,19 @@ def _address_of_serve(store_root: Path | None) -> Address | None:
         address = Address(**json.loads(address_file(store_root).read_text()))
     except (OSError, ValueError, TypeError):
         return None
-    return None if _why_unreachable(address, _ANSWER_SECONDS) else address
+    return (
+        None if _why_unreachable(address, "hello", _ANSWER_SECONDS) else address
+    )  # That needs the password.
 
 
-def _why_unreachable(address: Address, seconds: float) -> str | None:
+def _why_unreachable(address: Address, route: str, seconds: float) -> str | None:
     """Say why a server of ours does not answer. None if it does."""
     import httpx
 
     user, _, password = address.auth.partition(":")
     try:
         reply = httpx.get(
-            f"{address.url}/hello", auth=(user, password), timeout=seconds, trust_env=False, verify=False
+            f"{address.url}/{route}", auth=(user, password), timeout=seconds, trust_env=False, verify=False
         )  # Plain HTTP: there is no certificate to verify, and loading the authorities is slow.
         reply.raise_for_status()
     except httpx.HTTPError as error:

@@ -173,3 +173,4 @@ class Host:
     progress: Callable[[str, int, int], None] | None = None  # phase, samples done, samples in all
     loop: AbstractEventLoop | None = None
     cancelled: bool = False
+    shows_summary: bool = False  # It is then read while the views are still being exported, and not after.

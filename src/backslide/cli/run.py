@@ -153,4 +153,4 @@ def run_with_progress(suite: Suite, options: Options) -> Report:
     with progress() as update:
         from backslide.flows.evaluate import evaluate
 
-        return evaluate(suite, options, Host(progress=update))
+        return evaluate(suite, options, Host(progress=update, shows_summary=True))
