@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/backslide demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # The core tests, on the oldest versions that pyproject.toml allows. uv would otherwise keep the newest
 # pydantic, and a FastAPI on which the oldest Prefect's server does not start.

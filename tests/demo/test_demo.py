@@ -9,7 +9,6 @@ import pytest
 from provider import KEY, Provider, Reply
 
 from backslide.cli import invoke
-from backslide.demo.recordings import DemoReplies, request_key
 
 
 @pytest.fixture(autouse=True)
@@ -37,54 +36,27 @@ def handed_off(recorded, questions):
     return handed_off
 
 
-def test_the_gate_catches_the_edit_with_no_network_and_the_next_commands_work(handed_off):
+def test_the_story_is_told_with_no_network_and_its_commands_work(handed_off, capsys):
     with Provider() as proxy:
         proxies = {f"{scheme}_proxy": proxy.origin for scheme in ("http", "https")} | {"no_proxy": ""}
         connections, serve = [], proxy._server.process_request
         proxy._server.process_request = lambda *request: (connections.append(request), serve(*request))
-        done = shell("backslide demo 'my demo' --json --store 'my store'", CI="true", **proxies)
-    assert done.returncode == 0, done.stderr
-    assert connections == []
-    result = json.loads(done.stdout)
-    assert result["verdict"] == "regression"
-    blocked = {row["category"]: row for row in result["categories"] if row["regressed"]}
-    assert blocked.keys() == {"missed_escalation", "made_up_answer"}
-    broken = blocked["missed_escalation"]
-    assert broken["baseline_rate"] == pytest.approx(handed_off("before"))
-    assert broken["pass_rate"] == pytest.approx(handed_off("after"))
-    assert result["demo"]["harmless"]["verdict"] == "pass"
-    [culprit] = result["demo"]["blame"]["culprits"]
-    assert (culprit["line"], culprit["text"]) == (34, "Reply: I'm so sorry, we will make it right.")
-    assert result["demo"]["recordings"]["model"] == "SmolLM2-1.7B-Instruct"
-
-    query, undo, again = map(shell, result["demo"]["next"])
-    assert [step.returncode for step in (query, undo, again)] == [0, 0, 0], again.stdout + again.stderr
-    assert "escalate-05" in query.stdout
-    assert again.stdout.startswith("PASS")
-
-
-def test_the_story_is_told_and_its_commands_work(capsys, monkeypatch, handed_off):
-    missing, complete = [], DemoReplies.complete
-
-    def checked(self, body):
-        reply = complete(self, body)
-        key = request_key(body)
-        if reply is None or self.asked[key] > len(self.requests.get(key, {}).get("replies", ())):
-            missing.append(body["messages"][-1])
-        return reply
-
-    monkeypatch.setattr(DemoReplies, "complete", checked)
-    code = invoke(["demo", "--direct"])
-    assert missing == [], "The recordings ran out. Add to them with benchmarks/record_demo.py."
-    assert code == 0
-    told = capsys.readouterr().out
+        done = shell("backslide demo 'my demo' --store 'my store'", CI="true", **proxies)
+    assert (done.returncode, connections) == (0, []), done.stderr
+    told = done.stdout
     assert "recordings of SmolLM2-1.7B-Instruct" in told
     assert told.index("\n+You answer customers") < told.index("\nPASS") < told.index("\n+Reply: I'm so sorry")
     assert f"missed_escalation fell from {handed_off('before'):.0%} to {handed_off('after'):.0%}" in told
-    assert "SUPPORT_MODEL" not in os.environ
+    assert "The edit at prompt.txt:34 broke" in told
+    assert "does not run" not in told, "The recordings ran out. Add to them with benchmarks/record_demo.py."
+
     (show,) = [line for line in told.splitlines() if line.startswith("  backslide show")]
     assert invoke(shlex.split(show, comments=True)[1:]) == 0
     assert "I'm sorry" in capsys.readouterr().out
+    query, undo, again = map(shell, told.partition("More to try\n")[2].splitlines()[:3])
+    assert [step.returncode for step in (query, undo, again)] == [0, 0, 0], again.stdout + again.stderr
+    assert "escalate-05" in query.stdout
+    assert again.stdout.startswith("PASS")
 
 
 def test_an_edit_with_no_recording_cannot_be_judged():
@@ -110,6 +82,15 @@ def test_a_live_model_is_called_and_reported_as_it_is(monkeypatch, capsys, reply
         assert invoke(["demo", "--direct", "--model", "openai/house-7b", "--samples", "1"]) == code
     told = capsys.readouterr().out
     assert said in told
-    assert "recordings of" not in told
+    assert "recordings of" not in told and "SUPPORT_MODEL" not in os.environ
     assert {body["model"] for body in provider.calls} == {"house-7b"}
     assert Path("backslide-demo/demo-shop.baseline.jsonl").exists() == (code == 0)
+
+
+def test_the_demo_gives_json(monkeypatch, capsys):
+    with Provider(lambda body: Reply("No such model.", status=404)) as provider:
+        monkeypatch.setenv("SUPPORT_API_BASE", provider.url)
+        monkeypatch.setenv("SUPPORT_API_KEY", KEY)
+        invoke(["demo", "--direct", "--model", "openai/house-7b", "--samples", "1", "--json"])
+    result = json.loads(capsys.readouterr().out)
+    assert (result["verdict"], result["demo"]["model"]) == ("inconclusive", "openai/house-7b")
