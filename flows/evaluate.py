@@ -73,6 +73,7 @@ def evaluate_with(
             report = steps.call(compare, run, snapshot, sampler)
             settle_trust(run, sampler, report.verdict)
         if host and host.shows_summary:
+            del snapshot  # It holds every sample's outcome, and the summary's queries need room too.
             _ = report.summary
     if not options.execution.direct:
         steps.publish(f"backslide-{suite.name}", report.markdown())

@@ -43,6 +43,8 @@ def exact_match(*, case_sensitive: bool = False) -> Grader:
         return [(len(line.rstrip()) - len(line.strip()), fold(line, case_sensitive)) for line in lines]
 
     def same(reference: str, text: str) -> bool:
+        if not case_sensitive and reference.casefold() == text.casefold():
+            return True
         text = marked_like(reference, text)
         return spelling(reference) == spelling(text) or spelling(reference) == spelling(rendered(text))
 

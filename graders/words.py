@@ -42,7 +42,7 @@ def without_optional_marks(text: str) -> str:
 
 def marked_like(reference: str, text: str) -> str:
     """The text without Arabic and Hebrew vowel marks, unless the reference asks for them by having some."""
-    return text if _OPTIONAL_MARKS.search(reference) else without_optional_marks(text)
+    return text if text.isascii() or _OPTIONAL_MARKS.search(reference) else without_optional_marks(text)
 
 
 def count_words(text: str) -> int:

@@ -23,6 +23,8 @@ def without_thinking(text: str) -> str:
     Some chat templates write the opening mark themselves, so a closing mark with none before it ends a block
     that began with the text.
     """
+    if "<" not in text and "[" not in text and "◁" not in text:  # Much quicker than the search.
+        return text
     kept: list[str] = []
     start = 0
     while mark := _MARK.search(text, start):
