@@ -46,7 +46,7 @@ def exact_match(*, case_sensitive: bool = False) -> Grader:
         if not case_sensitive and reference.casefold() == text.casefold():
             return True
         text = marked_like(reference, text)
-        return spelling(reference) == spelling(text) or spelling(reference) == spelling(rendered(text))
+        return spelling(reference) in map(spelling, dict.fromkeys([text, rendered(text)]))
 
     def grade(case: Case, output: Any) -> bool | Grade | None:
         if (reference := expected(case, "output")) is None:

@@ -6,7 +6,8 @@ from typing import Any
 
 from backslide.graders.reading import FENCE, answer_of, as_words, fold
 
-_HAS_MARKUP = re.compile(r"[*`]|~~|\]\(|\\[^\w\s]|&#?\w+;|</?[a-zA-Z]|<!--|(?<![^\W_])_|_(?![^\W_])")
+#: Each choice starts with one literal character, which lets `re` skip ordinary text ten times as fast.
+_HAS_MARKUP = re.compile(r"\*|`|~~|\]\(|\\[^\w\s]|&#?\w+;|</?[a-zA-Z]|<!--|_(?<![^\W_]_)|_(?![^\W_])")
 #: CommonMark would read 2*3*4 as emphasis, and is slow on long rules, so these are hidden from it.
 _NO_EMPHASIS = re.compile(r"(?<=[\d)])\*(?=[\d(])|(?<![*\d])\d+\*\*(?=\d)|[*_]{7,}")
 _HIDE, _SHOW = str.maketrans("*_", "\uf8fd\uf8fe"), str.maketrans("\uf8fd\uf8fe", "*_")
