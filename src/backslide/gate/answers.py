@@ -104,9 +104,7 @@ def _group(
         if drop <= ROUNDING:
             finding.message = f"{subject} dropped on the first samples, but not on more."
         elif looks.blocked:  # It may include the cases that did block, and the gate has stopped drawing.
-            untested = "It was not tested further, as the run is blocked already."
-            why = "That alone would not block." if question.answer == "cleared" else untested
-            finding.message = f"{subject} dropped {points(drop)}. {why}"
+            finding.message = f"{subject} dropped {points(drop)}. The run is blocked without it."
         finding.message += flips_in_words(looks.probing, index, cases) if question.of_probes else ""
     elif gained and (level := looks.plan.level(measure.kind, scope)):
         gain, past = comparison.drop(tally._replace(drop=-tally.drop), cases)
