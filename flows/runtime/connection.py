@@ -20,13 +20,7 @@ SERVE_PID = "BACKSLIDE_SERVE_PID"  # Set for the runs that `backslide serve` sta
 _START_SECONDS = 180  # Reached only on a starved machine: a server that dies is noticed at once.
 _ANSWER_SECONDS = 10
 _DRAIN_SECONDS = 30
-_USED_BY_A_FLOW = (
-    "prefect.flow_engine",
-    "prefect.task_engine",
-    "prefect.artifacts",
-    "fastapi",
-    "rich.console",
-)
+_USED_BY_A_FLOW = ("prefect.flow_engine", "prefect.task_engine", "prefect.artifacts", "fastapi")
 
 
 class _Connection:
@@ -182,9 +176,8 @@ def _address_of_serve(store_root: Path | None) -> Address | None:
         address = Address(**json.loads(address_file(store_root).read_text()))
     except (OSError, ValueError, TypeError):
         return None
-    return (
-        None if _why_unreachable(address, "hello", _ANSWER_SECONDS) else address
-    )  # That needs the password.
+    # Unlike "health", this route checks the password.
+    return None if _why_unreachable(address, "hello", _ANSWER_SECONDS) else address
 
 
 def _why_unreachable(address: Address, route: str, seconds: float) -> str | None:

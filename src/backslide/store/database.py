@@ -17,9 +17,8 @@ SETTINGS: dict[str, Any] = {
 }
 
 _numbers = itertools.count()
-_unused: SimpleQueue[str] = (
-    SimpleQueue()
-)  # A finalizer may run inside any query, so it only leaves the name here.
+# A finalizer may run inside any query, so it only leaves the database's name here.
+_unused: SimpleQueue[str] = SimpleQueue()
 
 
 class MemoryDatabase:

@@ -19,7 +19,7 @@ class Session:
     """One connection, so that a table made by one query is there for the next."""
 
     def __init__(self, store: Store) -> None:
-        self._views = Views(store)
+        self._views = Views(store, private=True)
         self._connection = self._views.connect()
 
     def statements(self, script: str) -> list[str]:

@@ -26,14 +26,20 @@ class Views:
     """Queries on a store. Naming the runs that matter keeps them quick however many others it holds.
 
     With `comparison_id`, the views show that comparison alone. Each view is defined when first used.
+    Users' own queries may change DuckDB's settings, so they need `private` views, which share nothing.
     """
 
     def __init__(
-        self, store: Store, run_ids: Sequence[str] | None = None, comparison_id: str | None = None
+        self,
+        store: Store,
+        run_ids: Sequence[str] | None = None,
+        comparison_id: str | None = None,
+        *,
+        private: bool = False,
     ) -> None:
         self.store = store
         self._run_ids, self._comparison_id = run_ids, comparison_id
-        self._lock, self._private = threading.Lock(), False
+        self._lock, self._private = threading.Lock(), private
         self._bind()
 
     def _bind(self) -> None:
@@ -65,11 +71,7 @@ class Views:
         return self._answer(names_used(query), lambda cursor: pl.DataFrame(cursor.sql(query)))
 
     def connect(self) -> duckdb.DuckDBPyConnection:
-        """A connection with every view, for queries that users write. They may change settings, so it is private."""
-        with self._lock:
-            if not self._private:
-                self._private = True
-                self._bind()
+        """A connection with every view, for queries that users write."""
         return self._answer(list(self._definitions), lambda _: self._database.cursor())
 
     def _answer(self, names: list[str], read: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
